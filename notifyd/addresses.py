@@ -1,0 +1,87 @@
+"""Email addresses and phone numbers: checked once, on the way in."""
+
+import re
+from dataclasses import dataclass
+
+LONGEST_EMAIL = 254
+
+# Nearly every address is of this plain form, and the full check costs a hundred times more.
+_LABEL = r"[a-z0-9]+(?:-[a-z0-9]+)*"
+_PLAIN_EMAIL = re.compile(rf"[\w+-]+(?:\.[\w+-]+)*@(?:{_LABEL}\.)+[a-z]{{2,}}", re.ASCII)
+_NAMED = re.compile(r"(.*)<([^<>]*)>")
+
+
+@dataclass(frozen=True, slots=True)
+class Mailbox:
+    name: str
+    address: str
+
+
+def clean_email(text: str) -> str:
+    """The address with its domain in lower case, or ValueError."""
+    text = text.strip()
+    if len(text) <= 64 and _PLAIN_EMAIL.fullmatch(text):
+        return text
+    if len(text) > LONGEST_EMAIL:
+        raise ValueError(f"an email address has at most {LONGEST_EMAIL} characters")
+
+    import email_validator
+
+    # A self-hosted daemon does write to root@localhost and ops@host.local.
+    email_validator.SPECIAL_USE_DOMAIN_NAMES.clear()
+    try:
+        checked = email_validator.validate_email(text, check_deliverability=False, globally_deliverable=False)
+    except email_validator.EmailNotValidError as error:
+        raise ValueError(f"{text!r} is not an email address. {error}") from None
+    return checked.normalized
+
+
+def parse_mailbox(text: object) -> Mailbox:
+    """Read "Name <address>" or a bare address. The name may hold commas and brackets, quoted or not."""
+    if isinstance(text, Mailbox):
+        return text
+    if not isinstance(text, str) or len(text) > 600 or re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029]", text):
+        raise ValueError('use one line such as "Shop <hello@example.com>"')
+    named = _NAMED.fullmatch(text.strip())
+    if not named:
+        return Mailbox("", clean_email(text))
+    name = named[1].strip()
+    if len(name) > 1 and name[0] == name[-1] == '"':
+        name = re.sub(r"\\(.)", r"\1", name[1:-1])
+    return Mailbox(name, clean_email(named[2]))
+
+
+def clean_phone(text: str, default_region: str | None) -> str:
+    """The number in E.164 form, or ValueError."""
+    import phonenumbers
+
+    text = text.strip()
+    if re.fullmatch(r"\+?\d[.,]?\d*E\+?\d+", text, re.IGNORECASE):
+        raise ValueError(f"{text!r} is a number that a spreadsheet has rounded; save the column as text")
+    if not text.startswith(("+", "(+")) and not default_region:
+        raise ValueError(f"{text[:40]!r} has no country code; start it with +, or set server.default_region")
+    try:
+        # The library would read letters as keypad digits, and drop an extension.
+        number = None if re.search(r"[^\W\d]", text) else phonenumbers.parse(text, default_region)
+    except phonenumbers.NumberParseException:
+        number = None
+    # Only the length is checked: the library's list of assigned ranges lags behind the carriers.
+    if (
+        not number
+        or phonenumbers.is_possible_number_with_reason(number) != phonenumbers.ValidationResult.IS_POSSIBLE
+    ):
+        raise ValueError(f"{text[:40]!r} is not a phone number; use the form +12025550143")
+    return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
+
+
+def fold(address: str) -> str:
+    """The form in which addresses are compared: any letter case, and either spelling of a non-ASCII domain."""
+    local, at, domain = address.lower().rpartition("@")
+    if not at:
+        return address  # a phone number or a push token, where case counts
+    if "xn--" in domain:
+        try:
+            domain = clean_email(f"a@{domain}")[2:]
+        except ValueError:
+            return address.lower()
+    return f"{local}@{domain}"

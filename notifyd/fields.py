@@ -1,0 +1,123 @@
+"""Field types and error wording shared by the config file, the providers' settings and API requests."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, get_args
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    WithJsonSchema,
+)
+
+from notifyd import addresses, units
+from notifyd.errors import suggest
+
+
+class Strict(BaseModel):
+    """A table or object that refuses unknown keys, so that a typo is never ignored."""
+
+    # Deferring keeps the start quick and small: a model is built when it is first used.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
+
+
+def _beside_config(value: object, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | Path) or not str(value) or "\0" in str(value):
+        raise ValueError("use a path in quotes")
+    return Path((info.context or {}).get("folder", ".")) / os.path.expanduser(value)  # noqa: PTH111
+
+
+def _read_secret(value: object, info: ValidationInfo) -> object:
+    match value:
+        case {"file": str(name), **rest} if not rest:
+            path = _beside_config(name, info)
+            try:
+                value = path.read_text(encoding="utf-8-sig").strip()
+            except (OSError, UnicodeError) as error:
+                raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', 'not UTF-8')}") from None
+        case {"env": str(name), **rest} if not rest:
+            if name not in os.environ:
+                raise ValueError(f"the environment variable {name} is not set")
+            value = os.environ[name].strip()
+        case str() | SecretStr():
+            pass
+        case _:
+            raise ValueError('use a string, { file = "..." } or { env = "..." }')
+    if not value:
+        raise ValueError("the secret is empty")
+    return value
+
+
+def _check_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError('use a full URL, such as "https://example.com/path"')
+    if not (url.isascii() and url.isprintable()) or any(mark in url for mark in ' <>"'):
+        raise ValueError("write the URL in ASCII, without spaces, quotes or angle brackets")
+    return url
+
+
+def _check_base_url(url: str) -> str:
+    if "?" in url or "#" in url:
+        raise ValueError("leave out the part from ? or #")
+    return url.rstrip("/")
+
+
+_TEXT = WithJsonSchema({"type": "string"})
+
+Duration = Annotated[
+    float, PlainValidator(units.parse_duration), WithJsonSchema({"type": ["string", "number"]})
+]
+Time = Annotated[
+    float, PlainValidator(units.parse_time), WithJsonSchema({"type": "string", "format": "date-time"})
+]
+RateField = Annotated[units.Rate, PlainValidator(units.parse_rate), _TEXT]
+Email = Annotated[str, AfterValidator(addresses.clean_email)]
+MailboxField = Annotated[addresses.Mailbox, PlainValidator(addresses.parse_mailbox), _TEXT]
+Url = Annotated[str, AfterValidator(_check_url)]
+BaseUrl = Annotated[Url, AfterValidator(_check_base_url)]
+# These two find the config file's folder in the validation context, under "folder".
+ConfigPath = Annotated[Path, PlainValidator(_beside_config)]
+Secret = Annotated[SecretStr, BeforeValidator(_read_secret)]
+
+
+def explain(error: ValidationError, model: type[BaseModel]) -> list[tuple[str, str]]:
+    """Each fault as (dotted field name, what is wrong and what is allowed). Never echoes a value's secret."""
+    faults = []
+    # A misspelt key also makes the right one missing, and the misspelling is the better hint.
+    for fault in sorted(
+        error.errors(include_url=False), key=lambda fault: fault["type"] != "extra_forbidden"
+    ):
+        path = [part for part in fault["loc"] if part != "[key]"]
+        if fault["type"] == "extra_forbidden":
+            known = _keys_at(model, path[:-1])
+            problem = "unknown key" + (suggest(str(path[-1]), known) or f"; allowed: {', '.join(known)}")
+        elif fault["type"] == "missing":
+            problem = "is required"
+        elif fault["type"] == "model_type":
+            problem = "should be an object with keys and values"
+        else:
+            problem = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        name = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:100]}" for part in path)
+        faults.append((name.removeprefix("."), problem))
+    return faults
+
+
+def _keys_at(model: type[BaseModel], path: list[int | str]) -> list[str]:
+    for part in path:
+        field = model.model_fields.get(str(part))
+        model = (field and _model_in(field.annotation)) or model
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -1,0 +1,29 @@
+"""Vendor adapters, found by their `type`. Each is imported only when the config names it."""
+
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from notifyd.errors import suggest
+from notifyd.providers.base import Provider
+
+ENTRY_POINT_GROUP = "notifyd.providers"
+
+BUILT_IN = {
+    "smtp": "notifyd.providers.smtp:Smtp",
+    "sandbox": "notifyd.providers.sandbox:Sandbox",
+}
+
+
+def provider_class(type_name: str) -> type[Provider[Any]]:
+    """The adapter for a `type`, or ValueError."""
+    if type_name in BUILT_IN:
+        point = EntryPoint(type_name, BUILT_IN[type_name], ENTRY_POINT_GROUP)
+    else:
+        installed = entry_points(group=ENTRY_POINT_GROUP)
+        if type_name not in installed.names:
+            known = sorted({*BUILT_IN, *installed.names})
+            hint = suggest(type_name, known) or f"; allowed: {', '.join(known)}"
+            raise ValueError(f"unknown type {type_name!r}{hint}")
+        point = installed[type_name]
+    found: type[Provider[Any]] = point.load()
+    return found

@@ -1,0 +1,172 @@
+"""What a provider adapter is given, and what it owes. Adapters know no store, queue or retry."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from notifyd.addresses import Mailbox
+from notifyd.clock import Clock
+from notifyd.fields import Duration, RateField, Strict
+from notifyd.units import Rate
+from notifyd.vocabulary import Channel, Platform, Priority
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    filename: str
+    content_type: str
+    size: int  # in bytes, before encoding
+    # Base64 in lines of 76 characters, each ended by CRLF, in pieces of at most 1 MB that hold whole lines.
+    # Empty when the message is only being checked.
+    chunks: Sequence[bytes] = ()
+
+
+@dataclass(slots=True, kw_only=True)
+class Message:
+    """One rendered delivery."""
+
+    id: str  # the delivery's id, of letters, digits and "-"; the same on every attempt
+    channel: str
+    address: str  # email address, E.164 number, device token or Web Push endpoint
+    priority: Priority = "normal"
+    subject: str = ""  # the push title
+    body: str = ""  # plain text
+    ttl: float | None = None  # seconds that it has left
+    receipt_url: str | None = None  # this provider's hook, if the daemon has a public URL
+    sensitive: bool = False  # the content must not be kept or shown
+
+    # Email
+    html: str | None = None
+    recipient_name: str = ""
+    sender: Mailbox | None = None  # the category's, which replaces the provider's `from`
+    reply_to: Mailbox | None = None
+    message_id: str = ""  # the Message-ID header with its angle brackets; the same through any provider
+    attachments: Sequence[Attachment] = ()
+    unsubscribe_url: str | None = None  # for the RFC 8058 headers
+
+    # Push
+    data: Mapping[str, Any] = field(default_factory=dict)  # joins the payload; may hold "ack_url"
+    device_keys: Mapping[str, str] = field(default_factory=dict)  # Web Push: "p256dh" and "auth"
+
+
+FailureKind = Literal["transient", "throttled", "config", "dead", "bad"]
+
+
+class Failure(Exception):
+    """A call that did not hand the message over. docs/guarantees.md says what follows from each kind."""
+
+    def __init__(
+        self,
+        kind: FailureKind,
+        words: str,
+        *,
+        retry_after: float | None = None,
+        about_recipient: bool = False,
+        maybe_sent: bool = False,
+    ) -> None:
+        self.kind = kind
+        self.words = " ".join(words[:500].split())  # the vendor's own, with no secret in them
+        self.retry_after = retry_after
+        self.about_recipient = about_recipient  # other recipients may be fine
+        self.maybe_sent = maybe_sent  # the request went out and no answer came
+        super().__init__(self.words)
+
+
+ReceiptKind = Literal[
+    "sent",  # the vendor has it; also a delay that the vendor will itself retry
+    "delivered",
+    "undelivered",  # given up, but the address may be fine: soft bounce, block, filter
+    "bounced",  # the address is dead
+    "complaint",
+    "stop",
+    "start",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """What a vendor reported later. It is matched by `delivery_id`, else by `provider_ref`."""
+
+    kind: ReceiptKind
+    delivery_id: str | None = None
+    provider_ref: str | None = None
+    address: str | None = None
+    words: str = ""
+    event_id: str | None = None  # the vendor's id for this report, by which a repeat is known
+
+
+@dataclass(frozen=True, slots=True)
+class HookCall:
+    """A request to /hooks/{provider name}."""
+
+    url: str  # built from the configured public URL, with the query as it came
+    headers: Mapping[str, str]  # in any letter case
+    body: bytes
+
+
+Send = Callable[[Message], Awaitable[str | None]]
+
+
+class ProviderSettings(Strict):
+    """The keys that every [providers.NAME] table takes."""
+
+    type: str
+    rate: RateField | None = None
+    burst: int | None = Field(None, ge=1)
+    quota: list[RateField] = Field(default_factory=list)
+    timeout: Duration = 30.0
+
+
+SettingsT = TypeVar("SettingsT", bound=ProviderSettings)
+
+
+class Provider(ABC, Generic[SettingsT]):
+    """One vendor account. The constructor opens nothing, and needs no running event loop."""
+
+    settings_model: ClassVar[type[ProviderSettings]]
+    channels: tuple[Channel, ...]
+    platforms: tuple[Platform, ...] = ()  # for push
+    default_rate: Rate | None = None  # used without a `rate`; the dispatcher reads it again after each probe
+    max_connections: int | None = None  # the dispatcher never has more calls under way than this
+    probe_at_start: bool = False  # for a vendor that reports its own rate
+    has_hook: bool = False  # only with a secret or key by which to verify calls
+    hook_reply: tuple[str, str] = ("text/plain", "ok")  # content type and body
+
+    def __init__(self, name: str, settings: SettingsT, clock: Clock) -> None:
+        self.name = name
+        self.settings = settings
+        self.clock = clock
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Send]:
+        """Do all the waiting that a call needs (connect, log in), or raise Failure.
+
+        The delivery is claimed inside this block, which may be left without a send.
+        """
+        yield self.send
+
+    @abstractmethod
+    async def send(self, message: Message) -> str | None:
+        """Hand the message over and return the vendor's id for it, or raise Failure."""
+
+    @abstractmethod
+    async def probe(self) -> None:
+        """Check the link and the credentials without sending anything, or raise Failure."""
+
+    def check(self, message: Message) -> None:  # noqa: B027
+        """Raise Refusal if the vendor could never take this message. Runs on intake, so keep it cheap."""
+
+    def origin(self, address: str) -> str | None:
+        """The server that this address leads to, where each needs a breaker of its own (Web Push)."""
+        return None
+
+    async def read_hook(self, call: HookCall) -> list[Receipt]:
+        """Verify a vendor's call and parse it. Raises Refusal: "forbidden", "invalid_request" or "unavailable"."""
+        return []
+
+    async def close(self) -> None:  # noqa: B027
+        """Close connections."""

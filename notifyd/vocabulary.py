@@ -1,0 +1,17 @@
+"""The fixed words of the product: channels, platforms, priorities and statuses."""
+
+from typing import Literal, get_args
+
+Channel = Literal["email", "sms", "push"]
+Platform = Literal["fcm", "apns", "webpush"]
+Priority = Literal["high", "normal", "low"]
+# Best first: a notification's status is the best of its deliveries'.
+Status = Literal[
+    "delivered", "sent", "sending", "queued", "dlq", "failed", "expired", "cancelled", "suppressed"
+]
+
+CHANNELS: tuple[Channel, ...] = get_args(Channel)
+PLATFORMS: tuple[Platform, ...] = get_args(Platform)
+PRIORITIES: tuple[Priority, ...] = get_args(Priority)
+STATUSES: tuple[Status, ...] = get_args(Status)
+OPEN: tuple[Status, ...] = ("queued", "sending")
