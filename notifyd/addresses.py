@@ -66,10 +66,8 @@ def clean_phone(text: str, default_region: str | None) -> str:
     except phonenumbers.NumberParseException:
         number = None
     # Only the length is checked: the library's list of assigned ranges lags behind the carriers.
-    if (
-        not number
-        or phonenumbers.is_possible_number_with_reason(number) != phonenumbers.ValidationResult.IS_POSSIBLE
-    ):
+    possible = phonenumbers.ValidationResult.IS_POSSIBLE
+    if not number or phonenumbers.is_possible_number_with_reason(number) != possible:
         raise ValueError(f"{text[:40]!r} is not a phone number; use the form +12025550143")
     return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
 

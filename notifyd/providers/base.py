@@ -157,7 +157,7 @@ class Provider(ABC, Generic[SettingsT]):
     async def probe(self) -> None:
         """Check the link and the credentials without sending anything, or raise Failure."""
 
-    def check(self, message: Message) -> None:  # noqa: B027
+    def check(self, message: Message) -> None:
         """Raise Refusal if the vendor could never take this message. Runs on intake, so keep it cheap."""
 
     def origin(self, address: str) -> str | None:
@@ -165,8 +165,8 @@ class Provider(ABC, Generic[SettingsT]):
         return None
 
     async def read_hook(self, call: HookCall) -> list[Receipt]:
-        """Verify a vendor's call and parse it. Raises Refusal: "forbidden", "invalid_request" or "unavailable"."""
+        """Verify and parse a vendor's call, or raise Refusal: forbidden, invalid_request or unavailable."""
         return []
 
-    async def close(self) -> None:  # noqa: B027
+    async def close(self) -> None:
         """Close connections."""

@@ -42,7 +42,7 @@ class Reply:
     def failure(
         self, words: str = "", kind: FailureKind | None = None, *, about_recipient: bool = False
     ) -> Failure:
-        """This reply as a failure, of the kind that its status usually means unless the adapter knows better."""
+        """This reply as a failure: of the kind that its status usually means, unless one is given."""
         return Failure(
             kind or usual_kind(self.status),
             f"HTTP {self.status} {words or self.text[:200]}",
