@@ -1,0 +1,86 @@
+"""The keys of an `smtp` provider's table."""
+
+import re
+import ssl
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from notifyd.fields import ConfigPath, MailboxField, Secret, Strict, Url
+from notifyd.providers.base import ProviderSettings
+
+USUAL_PORTS = {"starttls": 587, "implicit": 465, "none": 25}
+_HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*")
+
+
+class OAuthSettings(Strict):
+    token_url: Url
+    client_id: str = Field(min_length=1)
+    client_secret: Secret | None = None
+    refresh_token: Secret | None = None
+    scope: str | None = None
+
+    @model_validator(mode="after")
+    def _has_a_grant(self) -> Self:
+        if not (self.refresh_token or (self.client_secret and self.scope)):
+            raise ValueError("set refresh_token, or else client_secret and scope")
+        return self
+
+    def form(self) -> dict[str, str]:
+        """What to post to `token_url`."""
+        fields = {
+            "grant_type": "refresh_token" if self.refresh_token else "client_credentials",
+            "client_id": self.client_id,
+            "client_secret": self.client_secret.get_secret_value() if self.client_secret else None,
+            "refresh_token": self.refresh_token.get_secret_value() if self.refresh_token else None,
+            "scope": self.scope,
+        }
+        return {name: value for name, value in fields.items() if value}
+
+
+class SmtpSettings(ProviderSettings):
+    host: str
+    port: int | None = Field(None, ge=1, le=65535)
+    tls: Literal["starttls", "implicit", "none"] = "starttls"
+    ca_file: ConfigPath | None = None
+    username: str | None = None
+    password: Secret | None = None
+    oauth: OAuthSettings | None = None
+    sender: MailboxField = Field(alias="from")
+    max_connections: int = Field(8, ge=1, le=1000)
+
+    @property
+    def chosen_port(self) -> int:
+        return self.port or USUAL_PORTS[self.tls]
+
+    @field_validator("host")
+    @classmethod
+    def _is_a_bare_host(cls, host: str) -> str:
+        if not _HOST.fullmatch(host):
+            raise ValueError('use a name or address alone, such as "smtp.example.com"; the port goes in port')
+        return host
+
+    @field_validator("ca_file")
+    @classmethod
+    def _holds_certificates(cls, path: Path | None) -> Path | None:
+        try:
+            if path:
+                ssl.create_default_context(cafile=path)
+        except ssl.SSLError:
+            raise ValueError(f"{path} holds no certificate in PEM form") from None
+        except OSError as error:
+            raise ValueError(f"cannot read {path}: {error.strerror}") from None
+        return path
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.password and self.oauth:
+            raise ValueError("set password or oauth, not both")
+        if self.username and not (self.password or self.oauth):
+            raise ValueError("username needs a password, or an oauth table")
+        if not self.username and (self.password or self.oauth):
+            raise ValueError("set username too")
+        if self.port == 465 and "tls" not in self.model_fields_set:
+            raise ValueError('port 465 speaks TLS from the first byte; add tls = "implicit"')
+        return self
