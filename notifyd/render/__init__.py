@@ -1,0 +1,30 @@
+"""Templates: from a source and a recipient's data to the words of a message.
+
+`source` and `folder` read templates, and `renderer` is the way in. Beneath it, `sandbox` runs Jinja within a
+`budget`. Markdown and HTML are rendered with a placeholder for each value, so that no value is ever parsed:
+`markdown` and `layout` convert that skeleton once, and `slots` puts each recipient's values in.
+"""
+
+from notifyd.render.errors import MissingVariable, RenderError, TemplateError
+from notifyd.render.folder import TemplateFile, read_folder
+from notifyd.render.layout import Brand
+from notifyd.render.renderer import Context, Rendered, Renderer, Template
+from notifyd.render.sms import SmsSize, sms_segments
+from notifyd.render.source import TEMPLATE_ID, TemplateSource
+
+__all__ = [
+    "TEMPLATE_ID",
+    "Brand",
+    "Context",
+    "MissingVariable",
+    "RenderError",
+    "Rendered",
+    "Renderer",
+    "SmsSize",
+    "Template",
+    "TemplateError",
+    "TemplateFile",
+    "TemplateSource",
+    "read_folder",
+    "sms_segments",
+]

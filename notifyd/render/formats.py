@@ -1,0 +1,136 @@
+"""The filters that write money, numbers and times in the recipient's locale and time zone."""
+
+import datetime as dt
+import re
+from contextlib import suppress
+from decimal import ROUND_HALF_UP, Decimal, localcontext
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
+
+from notifyd.locales import fallbacks
+from notifyd.render.budget import RUN
+from notifyd.render.errors import RenderError
+from notifyd.render.values import decimal_of, present
+
+if TYPE_CHECKING:
+    from babel import Locale
+
+_STYLES = ("short", "medium", "long", "full")
+_FIRST_MILLISECONDS = 10**11  # as seconds, the year 5138; as milliseconds, 1973
+
+
+@lru_cache(maxsize=256)
+def _babel_locale(name: str | None) -> "Locale":
+    from babel import Locale, UnknownLocaleError
+
+    for candidate in fallbacks(name)[:-1]:
+        with suppress(UnknownLocaleError, ValueError):
+            return Locale.parse(candidate, sep="-")
+    return Locale("en")
+
+
+def _locale() -> "Locale":
+    run = RUN.get()
+    run.spend(100)
+    return _babel_locale(run.locale)
+
+
+def _finish(text: str) -> str:
+    # One no-break space would take a whole SMS out of the GSM alphabet, and double its price.
+    return text.replace("\u202f", " ").replace("\xa0", " ") if RUN.get().for_sms else text
+
+
+def _is_blank(value: Any) -> bool:
+    return present(value) is None or (isinstance(value, str) and not value.strip())
+
+
+def _amount(value: Any, name: str) -> Decimal:
+    if (amount := decimal_of(value)) is None:
+        raise RenderError(f"{name} needs a number such as 1234.5, without a symbol or thousands separators")
+    return amount
+
+
+def money(value: Any, currency: Any, cents: bool = False) -> str:
+    from babel import numbers
+
+    if _is_blank(value):
+        return ""
+    if not isinstance(present(currency), str) or not re.fullmatch(
+        "[A-Z]{3}", code := currency.strip().upper()
+    ):
+        raise RenderError('money needs a three-letter currency code, as in money("EUR")')
+    with localcontext(prec=80, rounding=ROUND_HALF_UP):
+        amount = _amount(value, "money").scaleb(-numbers.get_currency_precision(code) if cents else 0)
+        return _finish(numbers.format_currency(amount, code, locale=_locale()))
+
+
+def number(value: Any, decimals: Any = None) -> str:
+    from babel import numbers
+
+    if _is_blank(value):
+        return ""
+    if decimals not in (None, *range(21)):
+        raise RenderError("number takes from 0 to 20 decimals")
+    locale = _locale()
+    whole = locale.decimal_formats[None].pattern.partition(".")[0]
+    # Ten places show what was sent, and hide the noise of float arithmetic.
+    pattern = f"{whole}.{'#' * 10 if decimals is None else '0' * decimals}".removesuffix(".")
+    with localcontext(prec=80, rounding=ROUND_HALF_UP):
+        return _finish(numbers.format_decimal(_amount(value, "number"), pattern, locale=locale))
+
+
+def _moment(value: Any, name: str) -> dt.date | dt.time:
+    """A datetime in the recipient's zone; or a bare date or time of day, which no zone may shift."""
+    zone = ZoneInfo(RUN.get().timezone or "UTC")
+    text = str(value).strip().upper() if isinstance(value, str | int | float) else ""
+    with suppress(ValueError):
+        if len(text) == 8 or "-" in text:  # ten digits are a Unix time, though they would parse
+            return dt.date.fromisoformat(text)
+    with suppress(ValueError, OverflowError, OSError):
+        if (seconds := decimal_of(value)) is not None:
+            return dt.datetime.fromtimestamp(
+                float(seconds / 1000 if seconds >= _FIRST_MILLISECONDS else seconds), zone
+            )
+        if name == "time" and re.fullmatch(r"\d\d?:\d\d(:\d\d)?", text):
+            return dt.time.fromisoformat(text if text[2] == ":" else f"0{text}")
+        moment = dt.datetime.fromisoformat(re.sub(r" UTC$", "Z", text))
+        return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
+    raise RenderError(
+        f'{name} needs an ISO date such as "2030-01-31" or "2030-01-31T09:00:00Z", or a Unix time'
+    )
+
+
+def _format_moment(name: str, value: Any, style: Any) -> str:
+    from babel import dates
+
+    if _is_blank(value):
+        return ""
+    if not isinstance(present(style), str) or len(style) > 60 or "%" in style:
+        raise RenderError(f'{name} takes {", ".join(_STYLES)}, or a CLDR pattern such as "d MMM y, HH:mm"')
+    moment, locale = _moment(value, name), _locale()
+    if isinstance(moment, dt.datetime):
+        if style not in _STYLES:
+            return _finish(dates.format_datetime(moment, style, locale=locale))
+        if name == "datetime":
+            RUN.get().spend(100)
+            day = dates.format_date(moment, style, locale)
+            hour = dates.format_time(moment, "short" if style == "medium" else style, locale=locale)
+            return _finish(str(dates.get_datetime_format(style, locale)).replace("'", "").format(hour, day))
+    if name != "time" and isinstance(moment, dt.date):
+        return _finish(dates.format_date(moment, style, locale))
+    if not isinstance(moment, dt.datetime | dt.time):
+        raise RenderError("time was given a date without a time of day")
+    return _finish(dates.format_time(moment, style, locale=locale))
+
+
+def date(value: Any, style: Any = "medium") -> str:
+    return _format_moment("date", value, style)
+
+
+def time(value: Any, style: Any = "short") -> str:
+    return _format_moment("time", value, style)
+
+
+def datetime(value: Any, style: Any = "medium") -> str:
+    return _format_moment("datetime", value, style)

@@ -1,0 +1,143 @@
+"""What surrounds a mail's content: the brand, the HTML layout, and the footer in the reader's language."""
+
+import re
+from collections.abc import Mapping
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+from types import MappingProxyType
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from notifyd.fields import ConfigPath, Strict, Url
+from notifyd.locales import fallbacks
+from notifyd.render.budget import Run
+from notifyd.render.errors import RenderError, TemplateError
+from notifyd.render.files import line_of_key, locale_in_name, parse_toml, read_text, toml_files
+from notifyd.render.sandbox import Part
+from notifyd.render.slots import html_fill
+from notifyd.render.values import placeholder
+
+SHIPPED = Path(str(files("notifyd") / "templates"))
+DEFAULT_COLOR = "#2457d6"
+# A Markdown mail's first two values are its subject and its unsubscribe URL, for the layout.
+SUBJECT, UNSUBSCRIBE_URL = placeholder(0), placeholder(1)
+_CONTENT = "0zqxcontentxqz"
+
+
+def _clean_color(text: str) -> str:
+    if not (found := re.fullmatch(r"#?([0-9a-f]{3}|[0-9a-f]{6})", text.strip().lower())):
+        raise ValueError(f'use a hex colour, such as "{DEFAULT_COLOR}"')
+    return "#" + "".join(digit * (6 // len(found[1])) for digit in found[1])
+
+
+class Brand(Strict):
+    """The config's [brand] table."""
+
+    name: str = ""
+    logo_url: Url | None = None
+    color: Annotated[str, AfterValidator(_clean_color)] = DEFAULT_COLOR
+    footer: str = ""
+    layout: ConfigPath | None = None
+    words_dir: ConfigPath | None = None
+
+    @property
+    def is_light(self) -> bool:
+        """Whether the colour is too light to carry white text, or to be read on white."""
+        red, green, blue = ((level / 255) ** 2.2 for level in bytes.fromhex(self.color[1:]))
+        return bool(0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.25)
+
+
+class Words:
+    """notifyd's own words to recipients. The operator's files add languages, and override single words."""
+
+    def __init__(self, folder: Path | None):
+        written: dict[str, dict[str, str]] = {}
+        for path in toml_files(SHIPPED / "words") + (toml_files(folder) if folder else []):
+            table = parse_toml(text := read_text(path), path)
+            for key, value in table.items():
+                if not isinstance(value, str):
+                    raise TemplateError(
+                        "use text in quotes", field=key, line=line_of_key(text, key), path=path
+                    )
+            written.setdefault(locale_in_name(path.stem, path), {}).update(table)
+        self._by_language = {
+            language: MappingProxyType(
+                {
+                    key: value
+                    for name in ("en", *reversed(fallbacks(language)))
+                    for key, value in written.get(name, {}).items()
+                }
+            )
+            for language in written
+        }
+
+    def language(self, locale: str | None) -> str:
+        for name in fallbacks(locale):
+            if name in self._by_language:
+                return name
+        return "en"
+
+    def of(self, locale: str | None) -> Mapping[str, str]:
+        return self._by_language[self.language(locale)]
+
+
+class Layout:
+    def __init__(self, brand: Brand):
+        self.brand = brand
+        self.words = Words(brand.words_dir)
+        path = brand.layout or SHIPPED / "layout.html"
+        source = read_text(path)
+        try:
+            self._part = Part("", source, markup=True)
+            pages = [self._page("en", unsubscribe) for unsubscribe in (True, False)]
+        except (TemplateError, RenderError) as error:
+            raise TemplateError(error.cause, field="brand.layout", line=error.line, path=path) from None
+        if any(page.count(_CONTENT) != 1 for page in pages):
+            raise TemplateError(
+                "print {{ content }} once, where the mail goes", field="brand.layout", path=path
+            )
+
+    def _page(self, language: str, unsubscribe: bool) -> str:
+        brand = self.brand
+        variables = {
+            "content": _CONTENT,
+            "subject": SUBJECT,
+            "unsubscribe_url": UNSUBSCRIBE_URL if unsubscribe else "",
+            "words": self.words.of(language),
+            "brand": {
+                "name": brand.name,
+                "logo_url": brand.logo_url,
+                "color": brand.color,
+                "is_light": brand.is_light,
+                "footer": brand.footer.strip(),
+            },
+        }
+        run = Run(language)
+        page = html_fill(self._part.render(variables, run))(run.values)
+        if unsubscribe and UNSUBSCRIBE_URL not in page:
+            return self.add_html_link(page, language, UNSUBSCRIBE_URL)
+        return page
+
+    def around(self, content: str, language: str, unsubscribe: bool) -> str:
+        """The whole page with its CSS inlined, still with placeholders."""
+        import css_inline
+
+        page = self._page(language, unsubscribe).replace(_CONTENT, content)
+        try:
+            return css_inline.inline(page, keep_at_rules=True, load_remote_stylesheets=False)
+        except css_inline.InlineError:
+            raise RenderError("the CSS of the layout or the template cannot be read") from None
+
+    def text_link(self, locale: str | None, url: str) -> str:
+        return f"{self.words.of(locale)['unsubscribe']}: {url}"
+
+    def add_html_link(self, html: str, locale: str | None, url: str) -> str:
+        label = escape(self.words.of(locale)["unsubscribe"])
+        link = (
+            '<p style="margin:24px 0;text-align:center;font:13px Arial,sans-serif">'
+            f'<a href="{escape(url)}" style="color:#5f6672">{label}</a></p>'
+        )
+        ends = [end.start() for end in re.finditer(r"</body\s*>", html, re.IGNORECASE)] or [len(html)]
+        return html[: ends[-1]] + link + html[ends[-1] :]

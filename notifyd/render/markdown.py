@@ -1,0 +1,58 @@
+"""Converts Markdown that still has its placeholders, into HTML and into plain text."""
+
+from functools import cache
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.rules_core import StateCore
+from markdown_it.tree import SyntaxTreeNode
+
+from notifyd.render.budget import Run
+from notifyd.render.markdown_text import text_fill
+from notifyd.render.slots import Fill
+
+# In steps of the budget. Some Markdown takes far longer to parse than its length suggests.
+_RULE_STEPS = 2
+_TOKEN_STEPS = 6
+
+
+def _meter_rule(state: Any, *_: Any) -> bool:
+    state.env["run"].spend(_RULE_STEPS)
+    return False
+
+
+def _meter_tokens(state: StateCore) -> None:
+    state.env["run"].spend(_TOKEN_STEPS * len(state.tokens))
+
+
+def _finish_links(state: StateCore) -> None:
+    for block in state.tokens:
+        for token in block.children or ():
+            # One reference can be the target of any number of links.
+            state.env["run"].count_output(sum(len(str(value)) for value in token.attrs.values()))
+            if token.type == "link_open" and token.attrs.get("title") == "button":
+                token.attrs = {"href": token.attrs["href"], "class": "button"}
+
+
+@cache
+def _parser() -> MarkdownIt:
+    # Without "code", indenting the body of a loop does not turn it into a code block.
+    parser = MarkdownIt("commonmark", {"breaks": True, "xhtmlOut": False})
+    parser.enable(["table", "strikethrough"]).disable("code")
+    parser.block.ruler.before("table", "meter", _meter_rule)
+    parser.inline.ruler.before("text", "meter", _meter_rule)
+    parser.core.ruler.after("block", "meter", _meter_tokens)
+    parser.core.ruler.push("links", _finish_links)
+    return parser
+
+
+def convert(skeleton: str) -> tuple[str, Fill]:
+    """The HTML, with its placeholders, and the text part."""
+    parser = _parser()
+    tokens = parser.parse(skeleton, {"run": Run()})
+
+    def html_of(node: SyntaxTreeNode) -> str:
+        return str(parser.renderer.render(node.to_tokens(), parser.options, {}))
+
+    root = SyntaxTreeNode(tokens)
+    return html_of(root), text_fill(root, html_of)

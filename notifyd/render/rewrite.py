@@ -1,0 +1,180 @@
+"""Checks a parsed template, and rewrites it so that every step goes through the sandbox's own functions."""
+
+from collections.abc import Collection
+from typing import Any, NoReturn
+
+from jinja2 import TemplateSyntaxError, nodes
+from jinja2.visitor import NodeTransformer
+
+from notifyd.errors import suggest
+from notifyd.render.filters import FILTERS, FUNCTIONS, METHODS, TESTS
+
+MAX_NODES = 10_000
+# Marks the filters that only this module may put in. No template can spell it.
+INTERNAL = "notifyd "
+
+_REFUSED_TAGS: dict[type[nodes.Node], str] = {
+    nodes.Extends: "extends",
+    nodes.Include: "include",
+    nodes.Import: "import",
+    nodes.FromImport: "from",
+    nodes.Block: "block",
+    nodes.FilterBlock: "filter",
+    nodes.ScopedEvalContextModifier: "autoescape",
+}
+
+
+def rewrite(tree: nodes.Template) -> nodes.Template:
+    if _size(tree) > MAX_NODES:
+        _refuse(tree, f"over the limit of {MAX_NODES:,} names, values and operations; split the template")
+    _Rewriter({macro.name for macro in tree.find_all(nodes.Macro)}).visit(tree)
+    return tree
+
+
+def _size(node: nodes.Node) -> int:
+    return sum(1 for _ in node.find_all(nodes.Node))
+
+
+def _refuse(node: nodes.Node, cause: str) -> NoReturn:
+    raise TemplateSyntaxError(cause, node.lineno or 1)
+
+
+def _check_known(node: nodes.Node, kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        _refuse(node, f"unknown {kind} {name!r}{suggest(name, known)}")
+
+
+def _through(name: str, value: nodes.Node, *args: Any, kwargs: Collection[nodes.Keyword] = ()) -> nodes.Expr:
+    arguments = [arg if isinstance(arg, nodes.Node) else nodes.Const(arg) for arg in args]
+    call = nodes.Filter(value, INTERNAL + name, arguments, list(kwargs), None, None)
+    call.lineno = value.lineno
+    return call
+
+
+def _weighed(node: Any) -> Any:
+    return node if isinstance(node, nodes.Const) and len(str(node.value)) < 100 else _through("weigh", node)
+
+
+def _spelling(node: nodes.Node) -> str:
+    match node:
+        case nodes.Name(name=name):
+            return name
+        case nodes.Getattr(attr=key) | nodes.Getitem(arg=nodes.Const(value=str(key))):
+            return f"{_spelling(node.node)}.{key}".removeprefix(".")
+        case nodes.Getitem(arg=index):
+            return f"{_spelling(node.node)}[{index.value if isinstance(index, nodes.Const) else '...'}]"
+    return ""
+
+
+class _Rewriter(NodeTransformer):
+    def __init__(self, macros: set[str]):
+        self.macros = macros | {"caller"}
+
+    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
+        if tag := _REFUSED_TAGS.get(type(node)):
+            _refuse(node, f"the tag {tag!r} is not available")
+        if getattr(node, "dyn_args", None) or getattr(node, "dyn_kwargs", None):
+            _refuse(node, "write the arguments out, without * or **")
+        return super().generic_visit(node)
+
+    def visit_Output(self, node: nodes.Output) -> nodes.Node:
+        self.generic_visit(node)
+        literal = sum(len(child.data) for child in node.nodes if isinstance(child, nodes.TemplateData))
+        node.nodes = [
+            child if isinstance(child, nodes.TemplateData) else _through("print", child)
+            for child in node.nodes
+        ]
+        return [self._statement("literal", literal, node), node] if literal else node  # type: ignore[return-value]
+
+    def _statement(self, name: str, amount: int, beside: nodes.Node) -> nodes.Node:
+        return nodes.ExprStmt(_through(name, nodes.Const(amount)), lineno=beside.lineno)
+
+    def visit_For(self, node: nodes.For) -> nodes.Node:
+        if node.recursive:
+            _refuse(node, "recursive loops are not available; use a macro")
+        self.generic_visit(node)
+        node.iter = _through("loop", node.iter, _size(node) - _size(node.iter))
+        return node
+
+    def visit_Macro(self, node: nodes.Macro | nodes.CallBlock) -> nodes.Node:
+        self.generic_visit(node)
+        node.body.insert(0, self._statement("spend", _size(node), node))
+        return node
+
+    def visit_CallBlock(self, node: nodes.CallBlock) -> nodes.Node:
+        _check_known(node, "macro", _spelling(node.call.node), self.macros)
+        return self.visit_Macro(node)
+
+    def visit_AssignBlock(self, node: nodes.AssignBlock) -> nodes.Node:
+        if node.filter:
+            _refuse(node, "apply the filter where the variable is used, not in the set tag")
+        return self.generic_visit(node)  # type: ignore[no-any-return]
+
+    def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
+        if node.name == "safe":
+            _refuse(node, "the filter 'safe' is not available: values always stay text")
+        _check_known(node, "filter", node.name, FILTERS)
+        if node.name == "money" and not node.args and not node.kwargs:
+            _refuse(node, 'money needs a currency, as in money("EUR") or money(currency)')
+        match node.name, node.args:  # these name another filter or a test
+            case "map", [nodes.Const(value=str(name)), *_]:
+                _check_known(node, "filter", name, FILTERS)
+            case ("select" | "reject", [nodes.Const(value=str(name)), *_]) | (
+                "selectattr" | "rejectattr",
+                [_, nodes.Const(value=str(name)), *_],
+            ):
+                _check_known(node, "test", name, TESTS)
+        return self.generic_visit(node)  # type: ignore[no-any-return]
+
+    def visit_Test(self, node: nodes.Test) -> nodes.Node:
+        _check_known(node, "test", node.name, TESTS)
+        return self.generic_visit(node)  # type: ignore[no-any-return]
+
+    def visit_Call(self, node: nodes.Call) -> nodes.Node:
+        called = node.node
+        if isinstance(called, nodes.Getattr):
+            _check_known(node, "method", called.attr, METHODS)
+            node.node = called.node
+            self.generic_visit(node)
+            return _through(f"method {called.attr}", node.node, *node.args, kwargs=node.kwargs)
+        name = called.name if isinstance(called, nodes.Name) else ""
+        _check_known(node, "function", name, self.macros | FUNCTIONS.keys())
+        self.generic_visit(node)
+        if name in self.macros:
+            return node
+        return _through("function", nodes.Const(name, lineno=node.lineno), *node.args, kwargs=node.kwargs)
+
+    def visit_Getattr(self, node: nodes.Getattr) -> nodes.Node:
+        spelling = _spelling(node)
+        return _through("look up", self.visit(node.node), node.attr, spelling)
+
+    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
+        spelling = _spelling(node)
+        self.generic_visit(node)
+        if isinstance(node.arg, nodes.Slice):
+            node.node = _weighed(node.node)
+            return node
+        return _through("look up", node.node, _weighed(node.arg), spelling)
+
+    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
+        self.generic_visit(node)
+        return _through("concat", *node.nodes)
+
+    def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
+        self.generic_visit(node)
+        for side in (node, *node.ops):
+            side.expr = _weighed(side.expr)  # type: ignore[attr-defined]
+        return node
+
+    def visit_List(self, node: nodes.List | nodes.Tuple) -> nodes.Node:
+        self.generic_visit(node)
+        if getattr(node, "ctx", "load") == "load":
+            node.items = [_weighed(item) for item in node.items]
+        return node
+
+    visit_Tuple = visit_List
+
+    def visit_Pair(self, node: nodes.Pair) -> nodes.Node:
+        self.generic_visit(node)
+        node.key, node.value = _weighed(node.key), _weighed(node.value)
+        return node

@@ -1,0 +1,154 @@
+"""Puts values where their placeholders are, each encoded for its place: text, attribute, URL or CSS."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from html import escape, unescape
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from notifyd.render.budget import join_within_limit
+from notifyd.render.values import PLACEHOLDER, Encoded
+
+T = TypeVar("T")
+# A text with holes: give it the values, and it returns the text. Finding the holes is done only once.
+Fill = Callable[[Sequence[str]], str]
+Piece = str | Fill
+
+NO_LINK = "#"
+_TAG = re.compile(r"""<(/?[a-zA-Z][^\s/>]*+)(?:=\s*+"[^"]*+"?|=\s*+'[^']*+'?|[^>])*>?""")
+_ATTRIBUTE = re.compile(r"""([^\s"'<>/=]++)(?:\s*+=\s*+(?:"([^"]*+)"?|'([^']*+)'?|([^\s>]*+)))?""")
+_URL_ATTRIBUTES = {"href", "src", "srcset", "background", "action", "formaction", "poster", "cite", "data"}
+_UNSAFE_SCHEME = re.compile(r"[\x00- ]*+(?:javascript|vbscript|data|file|blob):", re.IGNORECASE)
+_IN_PATH = re.compile(r"[^?#]*?//[^/?#]+(/[^?#]*)?")
+_LINE_BREAK = re.compile(r"\r\n?|\n")
+
+
+def cached_by_skeleton(function: Callable[..., T]) -> Callable[..., T]:
+    """Remember many short skeletons and a few long ones, so that memory stays bounded."""
+    short, long = lru_cache(maxsize=128)(function), lru_cache(maxsize=8)(function)
+
+    def cached(skeleton: str, *rest: Any) -> T:
+        return (short if len(skeleton) < 4000 else long)(skeleton, *rest)
+
+    return cached
+
+
+def joined(pieces: Iterable[Piece]) -> Fill:
+    merged: list[Piece] = []
+    literal: list[str] = []
+    for piece in pieces:
+        if isinstance(piece, str):
+            literal.append(piece)
+        else:
+            merged += ("".join(literal), piece)
+            literal = []
+    merged = [piece for piece in (*merged, "".join(literal)) if piece]
+    if len(merged) == 1 and callable(merged[0]):
+        return merged[0]
+    return lambda values: join_within_limit(
+        piece if isinstance(piece, str) else piece(values) for piece in merged
+    )
+
+
+def text_pieces(skeleton: str, encode: Callable[[str], str] = str) -> Iterator[Piece]:
+    def slot(index: int) -> Fill:
+        return lambda values: encode(values[index])
+
+    for position, piece in enumerate(PLACEHOLDER.split(skeleton)):
+        yield slot(int(piece)) if position % 2 else piece
+
+
+def url_fill(skeleton: str) -> Fill:
+    """A value that starts a URL is the address; one further in is data within the author's address."""
+    start, *rest = PLACEHOLDER.split(skeleton.strip())
+    slots = [(int(index), literal) for index, literal in zip(rest[::2], rest[1::2], strict=True)]
+    trusted = not slots or start.startswith("data:image/")
+
+    def fill(values: Sequence[str]) -> str:
+        url = start
+        for index, literal in slots:
+            url = join_within_limit((url, _url_part(url, values[index]), literal))
+        return url if trusted or not _UNSAFE_SCHEME.match(url) else NO_LINK
+
+    return fill
+
+
+def _url_part(before: str, value: str) -> str:
+    if not before:
+        return quote(value.strip(), safe="%/:?#[]@!$&'()*+,;=", errors="replace")
+    if isinstance(value, Encoded):
+        return value
+    keep = ""
+    if before in ("mailto:", "tel:", "sms:"):
+        keep = "@+"
+    elif "/" in value and ".." not in value.split("/") and (place := _IN_PATH.fullmatch(before[:2000])):
+        keep = "/" if place[1] or value.startswith("/") else ""  # never in the middle of a host's name
+    return quote(value, safe=keep, errors="replace")
+
+
+def _with_breaks(value: str) -> str:
+    return _LINE_BREAK.sub("<br>", escape(value)) if "\n" in value or "\r" in value else escape(value)
+
+
+def _css(value: str) -> str:
+    if re.fullmatch(r"(?:rgb|hsl)a?\([\d ,.%/]+\)", value):
+        return value
+    return "" if _UNSAFE_SCHEME.match(value) else quote(value, safe=" #%,/:?=&+@", errors="replace")
+
+
+def _script(value: str) -> str:
+    return re.sub(r"[<>&'`$]", lambda mark: f"\\u{ord(mark[0]):04x}", json.dumps(value)[1:-1])
+
+
+_INSIDE: dict[str, Callable[[str], str]] = {
+    "pre": escape,
+    "textarea": escape,
+    "title": escape,
+    "style": _css,
+    "script": _script,
+}
+
+
+def html_fill(skeleton: str) -> Fill:
+    return joined(_html_pieces(re.sub(rf"<(?=/?{PLACEHOLDER.pattern})", "&lt;", skeleton)))
+
+
+def _html_pieces(html: str) -> Iterator[Piece]:
+    done, inside = 0, ""
+    for tag in _TAG.finditer(html):
+        name = tag[1].lower()
+        if PLACEHOLDER.search(tag[0]) or name in _INSIDE or name == f"/{inside}":
+            yield from text_pieces(html[done : tag.start()], _INSIDE.get(inside, _with_breaks))
+            yield from _tag_pieces(tag[0])
+            done = tag.end()
+            if name in _INSIDE or name == f"/{inside}":
+                inside = name if name in _INSIDE else ""
+    yield from text_pieces(html[done:], _INSIDE.get(inside, _with_breaks))
+
+
+def _tag_pieces(tag: str) -> Iterator[Piece]:
+    def digits_only(value: str) -> str:  # as in <h{{ level }}>: a value never names a tag or an attribute
+        return re.sub(r"[^0-9]", "", value)
+
+    done = 0
+    for attribute in _ATTRIBUTE.finditer(tag):
+        value = attribute[2] or attribute[3] or attribute[4] or ""
+        if PLACEHOLDER.search(value):
+            yield from text_pieces(tag[done : attribute.end(1)], digits_only)
+            yield from ('="', _attribute_fill(attribute[1].lower(), value), '"')
+            done = attribute.end()
+    yield from text_pieces(tag[done:], digits_only)
+
+
+def _attribute_fill(name: str, skeleton: str) -> Fill:
+    # Only entities that end in ";": to unescape(), the "&copy" in "?a=1&copy=2" would be one too.
+    skeleton = re.sub(r"&#?\w+;", lambda entity: unescape(entity[0]), skeleton)
+    if name.rpartition(":")[2] in _URL_ATTRIBUTES:
+        fill = url_fill(skeleton)
+    elif name == "style":
+        fill = joined(text_pieces(skeleton, _css))
+    else:
+        fill = joined(text_pieces(skeleton, _script if name.startswith("on") or name == "srcdoc" else str))
+    return lambda values: escape(fill(values))

@@ -1,0 +1,159 @@
+"""The values that a template handles: how they are looked up, paid for and printed."""
+
+import json
+import re
+from collections import deque
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, NoReturn
+
+from jinja2 import StrictUndefined, Undefined
+from jinja2.runtime import LoopContext
+from jinja2.utils import Namespace
+from markupsafe import Markup
+
+from notifyd.render.budget import CHARACTERS_PER_STEP, MAX_NUMBER, RUN, join_within_limit
+from notifyd.render.errors import RenderError
+
+# Letters and digits pass unchanged through Markdown, URLs and CSS, and a leading digit starts no HTML tag.
+# It need not be secret: values are put in after all parsing, in one pass, so one that imitates it is text.
+PLACEHOLDER = re.compile(r"0zqx([0-9]{1,6})xqz")
+_NUMERAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
+_LOOP_FIELDS = {"index", "index0", "revindex", "revindex0", "first", "last", "length", "previtem", "nextitem"}
+
+
+def placeholder(index: int) -> str:
+    return f"0zqx{index}xqz"
+
+
+class Encoded(str):
+    """The result of `urlencode`, which must not be encoded again in a link."""
+
+
+class MissingWasUsed(Exception):
+    def __init__(self, missing: "Missing"):
+        self.missing = missing
+
+
+class Missing(StrictUndefined):
+    """A variable that is not there. It is false and equals nothing; any other use of it is an error."""
+
+    __slots__ = ("spelling",)
+
+    def __init__(self, hint: Any = None, obj: Any = None, name: Any = None, spelling: str = "", **_: Any):
+        super().__init__(hint, obj, name)
+        self.spelling = spelling  # as the template writes it
+
+    def fail(self, *_: Any, **__: Any) -> NoReturn:
+        raise MissingWasUsed(self)
+
+    _fail_with_undefined_error = __str__ = __repr__ = __iter__ = __len__ = __contains__ = __getitem__ = fail
+    __lt__ = __le__ = __gt__ = __ge__ = __int__ = __float__ = __index__ = __neg__ = __pos__ = __hash__ = fail
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return False
+
+    def __eq__(self, other: object) -> bool:  # type: ignore[override]
+        return False
+
+    def __ne__(self, other: object) -> bool:  # type: ignore[override]
+        return True
+
+    def dotted_name(self, variables: Mapping[str, Any], source: str) -> str:
+        """Where the caller should have put it: `items[2].price`, though the loop says `item.price`."""
+
+        def step(key: object) -> str:
+            # A key that the template does not spell out came from the data, and may be a secret.
+            return f".{key}" if isinstance(key, str) and key in words else "[...]"
+
+        words = set(re.findall(r"\w+", source)) | set(re.findall(r"[\w-]+", source))
+        if isinstance(self._undefined_obj, Mapping) and self._undefined_name in words:
+            pending = deque((name, value) for name, value in variables.items() if name in words)
+            while pending:
+                path, value = pending.popleft()
+                if value is self._undefined_obj:
+                    return path + step(self._undefined_name)
+                if isinstance(value, Mapping):
+                    pending += ((path + step(key), item) for key, item in value.items() if _holds_keys(item))
+                elif isinstance(value, list):
+                    pending += ((f"{path}[{n}]", item) for n, item in enumerate(value) if _holds_keys(item))
+        return self.spelling or step(self._undefined_name).removeprefix(".")
+
+
+def _holds_keys(value: object) -> bool:
+    return isinstance(value, dict | list)
+
+
+def look_up(owner: Any, key: Any, spelling: str = "") -> Any:
+    """`a.b` and `a["b"]`. Only data is reached, never a Python attribute: `order.items` is the key."""
+    if isinstance(owner, dict | list | tuple | str | Mapping):
+        try:
+            return (str(weigh(owner)) if type(owner) is Markup else owner)[key]
+        except (LookupError, TypeError):
+            if key in getattr(owner, "_fields", ()):  # a group from `groupby`
+                return getattr(owner, key)
+    elif isinstance(owner, LoopContext | Namespace) and isinstance(key, str):
+        allowed = key in _LOOP_FIELDS if isinstance(owner, LoopContext) else not key.startswith("_")
+        if allowed and hasattr(owner, key):
+            return getattr(owner, key)
+    return Missing(obj=owner, name=key, spelling=spelling)
+
+
+def weigh(value: Any) -> Any:
+    """Pay for a value by its full size, before an operation whose cost grows with that size."""
+    run = RUN.get()
+    if type(value) is Markup:  # a macro's output: whatever is computed from it is plain text
+        pieces = PLACEHOLDER.split(str(value))
+        run.spend(len(pieces))
+        pieces[1::2] = [run.values[int(index)] for index in pieces[1::2]]
+        value = join_within_limit(pieces)
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            run.spend(1 + len(item) // CHARACTERS_PER_STEP)
+        elif isinstance(item, int):
+            if not -MAX_NUMBER < item < MAX_NUMBER:
+                raise RenderError("a number is over the limit of 40 digits")
+        elif isinstance(item, list | tuple):
+            run.spend(1 + 2 * len(item))
+            pending += item
+        elif item is None or isinstance(item, float | Undefined):
+            pass
+        elif isinstance(item, Mapping):
+            run.spend(3 + 2 * len(item))
+            pending += (*item, *item.values())
+        else:
+            raise RenderError("a macro, loop or namespace is used where a value is needed")
+    return value
+
+
+def present(value: Any) -> Any:
+    if isinstance(value, Missing):
+        value.fail()
+    return value
+
+
+def text_of(value: Any) -> str:
+    """A value as it is printed: null is nothing, and true, lists and objects are spelt as in JSON."""
+    if isinstance(value, str):
+        return weigh(value) if type(value) is Markup else value
+    if value is None:
+        return ""
+    if type(value) in (int, float) or isinstance(value, Undefined):
+        return str(weigh(value))
+    return json_of(value)
+
+
+def json_of(value: Any) -> str:
+    RUN.get().spend(10)
+    return json.dumps(weigh(value), ensure_ascii=False, default=lambda other: dict(present(other)))
+
+
+def decimal_of(value: Any) -> Decimal | None:
+    """A number, or a string that holds one, as CSV brings them. None for anything else."""
+    if isinstance(value, int | float | str) and not isinstance(value, bool):
+        text = str(value).strip()
+        if len(text) < 50 and _NUMERAL.fullmatch(text) and abs(number := Decimal(text)) < MAX_NUMBER:
+            return number
+    return None
