@@ -150,14 +150,14 @@ async def test_a_server_that_is_down_is_transient_and_works_when_back(start):
 @pytest.mark.parametrize("tls", ["none", "starttls"])
 @pytest.mark.parametrize("goodbye", [None, "421 4.4.2 Timeout", "451 4.4.2 Timeout"])
 async def test_a_connection_that_the_server_closed_when_idle_is_replaced(start, tls, goodbye):
-    server, provider = await start(tls=tls)
+    server, provider = await start(tls=tls, idle_reply=goodbye)
     await provider.send(message())
-    server.idle_reply = goodbye
-    for session in list(server._sessions):
-        session._reset_timeout(0.01)
+    server.time_out_now()
     await server.until(lambda: server.open_connections == 0)
     await provider.send(message())
-    assert len(server.attempts) == len(server.mails) == 2
+    server.time_out_now()  # and this time the goodbye crosses the next mail on the wire
+    await provider.send(message())
+    assert len(server.attempts) == len(server.mails) == server.total_connections == 3
 
 
 @pytest.mark.parametrize("pipelining", [True, False])

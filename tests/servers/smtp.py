@@ -129,6 +129,11 @@ class SmtpServer:
             session.socket.abort()
         await self.until(lambda: not self._sessions)
 
+    def time_out_now(self):
+        """Close the idle connections as `idle_timeout` would, without the wait."""
+        for session in list(self._sessions):
+            session._timeout_cb()
+
     async def __aenter__(self):
         return await self.start()
 
