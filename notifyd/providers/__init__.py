@@ -10,6 +10,11 @@ ENTRY_POINT_GROUP = "notifyd.providers"
 
 BUILT_IN = {
     "smtp": "notifyd.providers.smtp:Smtp",
+    "sendgrid": "notifyd.providers.sendgrid:SendGrid",
+    "ses": "notifyd.providers.ses:Ses",
+    "twilio": "notifyd.providers.twilio:Twilio",
+    "sns": "notifyd.providers.sns:Sns",
+    "http": "notifyd.providers.http:Http",
     "sandbox": "notifyd.providers.sandbox:Sandbox",
 }
 

@@ -1,0 +1,52 @@
+"""notifyd's own receipt form, for gateways and SMTP relays that have none: one signed JSON object."""
+
+import re
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+
+from notifyd.addresses import clean_email, clean_phone
+from notifyd.errors import Refusal, invalid
+from notifyd.fields import Strict, explain
+from notifyd.providers import standard_webhooks
+from notifyd.providers.base import HookCall, Receipt, ReceiptKind
+
+
+class _Form(Strict):
+    status: ReceiptKind
+    delivery_id: str | None = Field(None, max_length=500)
+    message_id: str | None = Field(None, max_length=500)
+    provider_ref: str | None = Field(None, max_length=500, coerce_numbers_to_str=True)
+    address: str | None = Field(None, max_length=4096)
+    reason: str | None = None
+
+    @field_validator("address")
+    @classmethod
+    def _as_stored(cls, address: str | None) -> str | None:
+        if address and "@" in address and "://" not in address:
+            return clean_email(address)
+        if address and re.fullmatch(r"[0-9 +().-]{1,30}", address):
+            return clean_phone(address, None)
+        return address  # a device token
+
+
+def read(secret: SecretStr | None, call: HookCall, now: float) -> list[Receipt]:
+    if not secret:
+        raise Refusal("forbidden", "this provider has no webhook_secret")
+    event_id = standard_webhooks.verify(secret, call, now)
+    try:
+        form = _Form.model_validate_json(call.body)
+    except ValidationError as error:
+        field, problem = explain(error, _Form)[0]
+        raise invalid(field or "body", problem) from None
+
+    delivery_id, ref = form.delivery_id, form.provider_ref
+    if form.message_id:
+        # notifyd's Message-IDs are <delivery id@domain>, and one is the ref where a relay names no queue id.
+        bare = form.message_id.strip("<> ")
+        delivery_id, ref = delivery_id or bare.partition("@")[0], ref or f"<{bare}>"
+    if form.status in ("stop", "start") and not form.address:
+        raise invalid("address", f"is required with the status {form.status}")
+    if not (delivery_id or ref or (form.address and form.status not in ("sent", "delivered", "undelivered"))):
+        raise invalid("delivery_id", "name the message by delivery_id, message_id or provider_ref")
+    words = (form.reason or "")[:500]
+    return [Receipt(form.status, delivery_id or None, ref or None, form.address or None, words, event_id)]

@@ -1,0 +1,35 @@
+"""Size checks that several vendors share. They run on intake, where an attachment has only its size."""
+
+from notifyd.errors import Refusal
+from notifyd.providers.base import Message
+
+LONGEST_SMS = 1600
+MEGABYTE = 1_000_000
+HEADER_ROOM = 10_000
+
+
+def too_large(field: str, problem: str) -> Refusal:
+    return Refusal("too_large", f"{field}: {problem}", field=field)
+
+
+def check_sms_length(message: Message, vendor: str) -> None:
+    if len(message.body) > LONGEST_SMS:
+        raise too_large(
+            "content.body", f"{vendor} takes {LONGEST_SMS} characters, and this SMS has {len(message.body)}"
+        )
+
+
+def check_mail_size(message: Message, vendor: str, largest: int) -> None:
+    """Vendors count a mail as it travels, where base64 makes a line of 78 bytes from every 57."""
+    sizes = {
+        "attachments": sum(file.size for file in message.attachments),
+        "content.html": len((message.html or "").encode(errors="replace")),
+        "content.body": len(message.body.encode(errors="replace")),
+    }
+    room = (largest - HEADER_ROOM) * 57 // 78
+    if sum(sizes.values()) > room:
+        raise too_large(
+            max(sizes, key=lambda field: sizes[field]),
+            f"{vendor} takes {largest // MEGABYTE} MB once encoded, which leaves {room:,} bytes for text and"
+            f" attachments; this mail has {sum(sizes.values()):,}. Send a link to large files instead",
+        )

@@ -1,0 +1,198 @@
+"""SMS through Twilio, with receipts from its status callbacks and from inbound STOP and START."""
+
+import base64
+import hmac
+import re
+from typing import Annotated
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr
+
+from notifyd.addresses import clean_phone
+from notifyd.clock import Clock
+from notifyd.errors import Refusal
+from notifyd.fields import BaseUrl, Secret
+from notifyd.providers.base import Failure, HookCall, Message, ProviderSettings, Receipt, ReceiptKind
+from notifyd.providers.http_client import Reply
+from notifyd.providers.http_provider import HttpProvider, Token, text_at
+from notifyd.providers.limits import check_sms_length
+from notifyd.providers.receipts import header
+from notifyd.units import Rate
+
+LONGEST_VALIDITY = 36000
+MOST_HOOK_FIELDS = 1000
+# Without this, Twilio gives up on a callback that meets a timeout or a 5xx.
+RETRY_CALLBACKS = "#rc=3&rp=ct,rt,5xx"
+
+# Twilio's codes change, so one that is not listed goes by its HTTP status and never suppresses a number.
+OPTED_OUT = "21610"
+NO_SUCH_PHONE = ("21211", "21614", "21635")
+NO_ROUTE = ("21408", "21608", "21612")  # country switched off, trial account, no route from this sender
+QUEUE_FULL = ("20429", "21611", "30001")
+ACCOUNT_FAULTS = ("20003", "20404", "21212", "21606", "21609", "21659", "21660", "30002", "30032", "30034")
+
+# A status callback has only the number.
+CODE_WORDS = {
+    OPTED_OUT: "the recipient has replied STOP",
+    "30001": "the sender's queue is full",
+    "30002": "the account is suspended",
+    "30003": "the phone is off or out of reach",
+    "30004": "blocked",
+    "30005": "unknown phone",
+    "30006": "a landline, or an unreachable carrier",
+    "30007": "filtered by the carrier",
+    "30032": "the toll-free sender is not verified",
+    "30034": "the sender is not registered for 10DLC",
+    "30036": "its validity ran out",
+}
+STATUSES: dict[str, ReceiptKind] = {
+    **dict.fromkeys(("accepted", "scheduled", "queued", "sending", "sent"), "sent"),
+    **dict.fromkeys(("delivered", "read"), "delivered"),
+    **dict.fromkeys(("undelivered", "failed", "canceled"), "undelivered"),
+}
+KEYWORDS: dict[str, ReceiptKind] = {
+    **dict.fromkeys(("STOP", "STOPALL", "UNSUBSCRIBE", "CANCEL", "END", "QUIT", "REVOKE", "OPTOUT"), "stop"),
+    **dict.fromkeys(("START", "UNSTOP", "YES"), "start"),
+}
+
+_SERVICE_SID = re.compile(r"MG[0-9A-Za-z]{32}")
+
+
+def _check_account_sid(sid: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"AC[0-9A-Za-z]{32}", sid.get_secret_value()):
+        raise ValueError('use the Account SID: "AC" and 32 more characters')
+    return sid
+
+
+def _check_sender(sender: str) -> str:
+    if sender.startswith("+"):
+        return clean_phone(sender, None)
+    if not (_SERVICE_SID.fullmatch(sender) or re.fullmatch(r"[0-9]{3,8}|(?=.*[A-Za-z])[ -~]{1,11}", sender)):
+        raise ValueError(
+            'use a number such as "+12025550100", a short code, a sender ID of 11 letters at most,'
+            ' or a Messaging Service SID ("MG...")'
+        )
+    return sender
+
+
+class TwilioSettings(ProviderSettings):
+    account_sid: Annotated[Secret, AfterValidator(_check_account_sid)]
+    auth_token: Token
+    sender: Annotated[str, AfterValidator(_check_sender)] = Field(alias="from")
+    base_url: BaseUrl = "https://api.twilio.com"
+
+
+class Twilio(HttpProvider[TwilioSettings]):
+    settings_model = TwilioSettings
+    channels = ("sms",)
+    default_rate = Rate(90, 1)
+    has_hook = True  # calls are signed with the auth token
+    hook_reply = ("text/xml", "<Response/>")  # plain text would be texted back to whoever wrote in
+
+    def __init__(self, name: str, settings: TwilioSettings, clock: Clock) -> None:
+        super().__init__(name, settings, clock)
+        sid, token = settings.account_sid.get_secret_value(), settings.auth_token.get_secret_value()
+        self._account_url = f"{settings.base_url}/2010-04-01/Accounts/{sid}"
+        self._login = {"Authorization": "Basic " + base64.b64encode(f"{sid}:{token}".encode()).decode()}
+        self._sender_field = "MessagingServiceSid" if _SERVICE_SID.fullmatch(settings.sender) else "From"
+
+    def check(self, message: Message) -> None:
+        check_sms_length(message, "Twilio")
+
+    async def send(self, message: Message) -> str:
+        form = {"To": message.address, self._sender_field: self.settings.sender, "Body": message.body}
+        if message.ttl is not None:
+            form["ValidityPeriod"] = str(max(1, min(int(message.ttl), LONGEST_VALIDITY)))
+        if message.receipt_url:
+            form["StatusCallback"] = f"{message.receipt_url}?delivery={message.id}{RETRY_CALLBACKS}"
+        reply = await self.http.request(
+            "POST",
+            f"{self._account_url}/Messages.json",
+            headers={**self._login, "Content-Type": "application/x-www-form-urlencoded"},
+            body=urlencode(form).encode(),
+        )
+        if not reply.ok:
+            raise _failure(reply)
+        if sid := text_at(reply.json(), "sid"):
+            return sid
+        raise reply.unconfirmed()
+
+    async def probe(self) -> None:
+        reply = await self.http.request("GET", f"{self._account_url}.json", headers=self._login)
+        if not reply.ok:
+            raise _failure(reply)
+        status = text_at(reply.json(), "status")
+        if not status:
+            raise reply.failure("but not Twilio's answer; check base_url and any proxy")
+        if status != "active":
+            raise Failure("config", f"the key is valid, but the account is {status}")
+
+    async def read_hook(self, call: HookCall) -> list[Receipt]:
+        try:
+            text = call.body.decode(errors="replace")
+            fields = parse_qsl(text, keep_blank_values=True, max_num_fields=MOST_HOOK_FIELDS)
+        except ValueError:
+            raise Refusal("invalid_request", f"the form has over {MOST_HOOK_FIELDS} fields") from None
+        self._verify(call, fields)
+        form = dict(fields)
+        status = form.get("MessageStatus") or form.get("SmsStatus", "received")
+        if status == "received":
+            return _read_inbound(form)
+        return _read_status(form, status, dict(parse_qsl(urlsplit(call.url).query)).get("delivery"))
+
+    def _verify(self, call: HookCall, fields: list[tuple[str, str]]) -> None:
+        key = self.settings.auth_token.get_secret_value().encode()
+        form = "".join(name + value for name, value in sorted(set(fields)))
+        signature = header(call, "x-twilio-signature")
+        for url in _with_and_without_port(call.url):
+            expected = hmac.digest(key, (url + form).encode(errors="replace"), "sha1")
+            if hmac.compare_digest(base64.b64encode(expected), signature):
+                return
+        raise Refusal(
+            "forbidden",
+            "the signature is missing, or was not made with auth_token for this URL under public_url",
+        )
+
+
+def _with_and_without_port(url: str) -> list[str]:
+    """Twilio signs either spelling."""
+    parts = urlsplit(url)
+    host = re.sub(r":[0-9]+$", "", parts.netloc)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return [url.replace(parts.netloc, netloc, 1) for netloc in (host, f"{host}:{port}")]
+
+
+def _failure(reply: Reply) -> Failure:
+    error = reply.json()
+    code = text_at(error, "code")
+    words = f"{code} {text_at(error, 'message')}".strip()
+    if reply.status == 401:
+        return reply.failure(f"account_sid or auth_token is wrong, or the account is suspended: {words}")
+    if reply.status == 400 and (code == OPTED_OUT or code in NO_SUCH_PHONE):
+        return reply.failure(words, "dead", about_recipient=True)
+    if code in NO_ROUTE:
+        return reply.failure(words, "transient", about_recipient=True)
+    if code in QUEUE_FULL:
+        return reply.failure(words, "throttled")
+    return reply.failure(words, "config" if code in ACCOUNT_FAULTS else None)
+
+
+def _read_inbound(form: dict[str, str]) -> list[Receipt]:
+    """OptOutType is Twilio's own verdict, which also covers keywords that the account has added."""
+    word = (form.get("OptOutType") or form.get("Body", "")).strip().rstrip(".!").upper()
+    if word not in KEYWORDS or not form.get("From"):
+        return []
+    return [Receipt(KEYWORDS[word], address=form["From"], words=word, event_id=form.get("MessageSid"))]
+
+
+def _read_status(form: dict[str, str], status: str, delivery_id: str | None) -> list[Receipt]:
+    if status not in STATUSES:
+        return []
+    sid, code = form.get("MessageSid"), form.get("ErrorCode", "")
+    kinds = [STATUSES[status]]
+    if kinds == ["undelivered"] and code in NO_SUCH_PHONE:
+        kinds = ["bounced"]
+    elif kinds == ["undelivered"] and code == OPTED_OUT:
+        kinds.append("stop")  # a Messaging Service accepts the message first, and finds this out later
+    words = f"{status} {code} {CODE_WORDS.get(code, '')}".strip()
+    return [Receipt(kind, delivery_id, sid, form.get("To"), words, sid and f"{sid}.{kind}") for kind in kinds]
