@@ -64,9 +64,9 @@ def clean_timezone(text: str) -> str:
 def _refuse_zone(text: str, name: str) -> str:
     by_city = {zone.rpartition("/")[2]: spelling for zone, spelling in _zones().items()}
     city = by_city.get(name.rpartition("/")[2])
-    hint = f"; did you mean {city!r}?" if city else ""
-    if not hint and not re.search(r"[+-]\d", name):  # the nearest name to an offset has the opposite sign
-        hint = suggest(name, _zones().values())
+    hint = ""
+    if not re.search(r"[+-]\d", name):  # "Etc/GMT+2", the nearest name to "GMT+2", is two hours behind
+        hint = f"; did you mean {city!r}?" if city else suggest(name, _zones().values())
     raise ValueError(
         f"unknown time zone {text[:_LONGEST]!r}" + (hint or '; use an IANA name such as "Europe/Berlin"')
     )

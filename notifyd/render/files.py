@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -11,6 +12,7 @@ from notifyd.locales import clean_locale
 from notifyd.render.errors import TemplateError
 
 MAX_FILE = 1_000_000
+_PASTED = re.compile("[\xa0\u200b“”]")  # what web pages and word processors put in, and the eye misses
 _BACKUP = re.compile(r"^[.#~]|\.(bak|backup|old|orig)\.toml$", re.IGNORECASE)
 
 
@@ -48,6 +50,8 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
         cause, _, place = str(error).partition(" (at ")
         found = re.match(r"line (\d+)", place)
         line = int(found[1]) if found else text.rstrip().count("\n") + 1
+        if pasted := _PASTED.search(text.split("\n")[line - 1]):
+            cause += f"; the line has a {unicodedata.name(pasted[0]).lower()}, which may need retyping"
         raise TemplateError(f"not valid TOML: {cause}", line=line, path=path) from None
 
 

@@ -88,7 +88,8 @@ def _moment(value: Any, name: str) -> dt.date | dt.time:
         if len(text) == 8 or "-" in text:  # ten digits are a Unix time, though they would parse
             return dt.date.fromisoformat(text)
     with suppress(ValueError, OverflowError, OSError):
-        if (seconds := decimal_of(value)) is not None:
+        # Under nine digits it is more likely a year, a spreadsheet's day number or a mistyped date.
+        if (seconds := decimal_of(value)) is not None and seconds >= 10**8:
             return dt.datetime.fromtimestamp(
                 float(seconds / 1000 if seconds >= _FIRST_MILLISECONDS else seconds), zone
             )

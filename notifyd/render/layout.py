@@ -61,7 +61,9 @@ class Words:
                     raise TemplateError(
                         "use text in quotes", field=key, line=line_of_key(text, key), path=path
                     )
-            written.setdefault(locale_in_name(path.stem, path), {}).update(table)
+            # Checking a name loads babel, which the shipped files can do without.
+            shipped = path.is_relative_to(SHIPPED)
+            written.setdefault(path.stem if shipped else locale_in_name(path.stem, path), {}).update(table)
         self._by_language = {
             language: MappingProxyType(
                 {

@@ -1,5 +1,6 @@
 """Converts Markdown that still has its placeholders, into HTML and into plain text."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -8,12 +9,16 @@ from markdown_it.rules_core import StateCore
 from markdown_it.tree import SyntaxTreeNode
 
 from notifyd.render.budget import Run
+from notifyd.render.errors import RenderError
 from notifyd.render.markdown_text import text_fill
 from notifyd.render.slots import Fill
 
 # In steps of the budget. Some Markdown takes far longer to parse than its length suggests.
-_RULE_STEPS = 2
+_RULE_STEPS = 20
 _TOKEN_STEPS = 6
+_LINE_STEPS = 30
+_CELL_STEPS = 15
+MAX_TAGS = 2000  # inlining CSS takes quadratic time, and the native stack, on deeply nested ones
 
 
 def _meter_rule(state: Any, *_: Any) -> bool:
@@ -23,6 +28,16 @@ def _meter_rule(state: Any, *_: Any) -> bool:
 
 def _meter_tokens(state: StateCore) -> None:
     state.env["run"].spend(_TOKEN_STEPS * len(state.tokens))
+
+
+def _meter_source(state: StateCore) -> None:
+    for paragraph in re.split(r"\n[ \t]*\n", state.src):  # a table's short rows are filled up with cells
+        lines = paragraph.split("\n")
+        state.env["run"].spend(
+            len(lines) * (_LINE_STEPS + _CELL_STEPS * max(line.count("|") for line in lines))
+        )
+    if state.src.count("<") > MAX_TAGS:
+        raise RenderError(f"over the limit of {MAX_TAGS:,} HTML tags in Markdown; use an html template")
 
 
 def _finish_links(state: StateCore) -> None:
@@ -41,7 +56,8 @@ def _parser() -> MarkdownIt:
     parser.enable(["table", "strikethrough"]).disable("code")
     parser.block.ruler.before("table", "meter", _meter_rule)
     parser.inline.ruler.before("text", "meter", _meter_rule)
-    parser.core.ruler.after("block", "meter", _meter_tokens)
+    parser.core.ruler.before("block", "meter_source", _meter_source)
+    parser.core.ruler.after("block", "meter_tokens", _meter_tokens)
     parser.core.ruler.push("links", _finish_links)
     return parser
 

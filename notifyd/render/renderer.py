@@ -17,6 +17,7 @@ from notifyd.vocabulary import CHANNELS, Channel
 
 MAX_SUBJECT = 1000
 MAX_MARKDOWN = 100_000  # without the values, which are never parsed
+_SHORT_MARKDOWN = 1000  # any longer, and the conversion's own limits may refuse it
 _USER_FIELDS = ("id", "name", "email", "phone", "locale", "timezone")
 _LINE_BREAKS = re.compile(r"[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")
 
@@ -77,8 +78,11 @@ class Template:
         self._parts = compile_parts(source)
 
     def check(self, channel: Channel, context: Context) -> None:
-        """Raise what `render` would for this data, without converting or laying out anything."""
-        self._run(channel, context)
+        """Raise what `render` would for this data, as a rule by running only the Jinja."""
+        _, _, skeleton, _ = self._run(channel, context)
+        if len(skeleton) > _SHORT_MARKDOWN and "email.markdown" in self._parts:
+            with _blaming("email.markdown"):
+                self._markdown_fills(skeleton, context)
 
     def render(self, channel: Channel, context: Context) -> Rendered:
         subject, text, skeleton, values = self._run(channel, context)
@@ -119,9 +123,13 @@ class Template:
             raise RenderError(cause, field="email.markdown")
         return subject, run("email.text", []), markdown or run("email.html", values), values
 
+    def _markdown_fills(self, skeleton: str, context: Context) -> tuple[Fill, Fill]:
+        language = self._renderer.layout.words.language(context.locale)
+        return self._renderer.markdown_fills(skeleton, language, bool(context.unsubscribe_url))
+
     def _markdown_mail(self, subject: str, skeleton: str, values: list[str], context: Context) -> Rendered:
         layout, url = self._renderer.layout, context.unsubscribe_url
-        text, html = self._renderer.markdown_fills(skeleton, layout.words.language(context.locale), bool(url))
+        text, html = self._markdown_fills(skeleton, context)
         link = layout.text_link(context.locale, url) if url else ""
         return Rendered(subject, _with_footer(text(values), layout.brand.footer.strip(), link), html(values))
 
