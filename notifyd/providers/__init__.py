@@ -15,6 +15,9 @@ BUILT_IN = {
     "twilio": "notifyd.providers.twilio:Twilio",
     "sns": "notifyd.providers.sns:Sns",
     "http": "notifyd.providers.http:Http",
+    "fcm": "notifyd.providers.fcm:Fcm",
+    "apns": "notifyd.providers.apns:Apns",
+    "webpush": "notifyd.providers.webpush:WebPush",
     "sandbox": "notifyd.providers.sandbox:Sandbox",
 }
 
