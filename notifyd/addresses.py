@@ -65,7 +65,7 @@ def clean_phone(text: str, default_region: str | None) -> str:
         number = None if re.search(r"[^\W\d]", text) else phonenumbers.parse(text, default_region)
     except phonenumbers.NumberParseException:
         number = None
-    # Only the length is checked: the library's list of assigned ranges lags behind the carriers.
+    # Only the length is checked: the library's list of assigned ranges lags behind carriers.
     possible = phonenumbers.ValidationResult.IS_POSSIBLE
     if not number or phonenumbers.is_possible_number_with_reason(number) != possible:
         raise ValueError(f"{text[:40]!r} is not a phone number; use the form +12025550143")
@@ -73,7 +73,7 @@ def clean_phone(text: str, default_region: str | None) -> str:
 
 
 def fold(address: str) -> str:
-    """The form in which addresses are compared: any letter case, and either spelling of a non-ASCII domain."""
+    """The form in which addresses are compared: any letter case, either spelling of a non-ASCII domain."""
     local, at, domain = address.lower().rpartition("@")
     if not at:
         return address  # a phone number or a push token, where case counts

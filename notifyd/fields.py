@@ -1,6 +1,7 @@
 """Field types and error wording shared by the config file, the providers' settings and API requests."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, get_args
 from urllib.parse import urlsplit
@@ -88,16 +89,25 @@ ConfigPath = Annotated[Path, PlainValidator(_beside_config)]
 Secret = Annotated[SecretStr, BeforeValidator(_read_secret)]
 
 
-def explain(error: ValidationError, model: type[BaseModel]) -> list[tuple[str, str]]:
-    """Each fault as (dotted field name, what is wrong and what is allowed). Never echoes a value's secret."""
+KeyPath = list[int | str]
+FindModel = Callable[[KeyPath], tuple[type[BaseModel], KeyPath]]
+
+
+def explain(
+    error: ValidationError, model: type[BaseModel] | FindModel, most: int = 50
+) -> list[tuple[str, str]]:
+    """Each fault as (dotted field name, what is wrong and what is allowed).
+
+    Where a table's model depends on its content, pass a function that finds the model and the path within it.
+    """
     faults = []
     # A misspelt key also makes the right one missing, and the misspelling is the better hint.
     for fault in sorted(
         error.errors(include_url=False), key=lambda fault: fault["type"] != "extra_forbidden"
-    ):
+    )[:most]:
         path = [part for part in fault["loc"] if part != "[key]"]
         if fault["type"] == "extra_forbidden":
-            known = _keys_at(model, path[:-1])
+            known = _keys_at(*((model, path[:-1]) if isinstance(model, type) else model(path[:-1])))
             problem = "unknown key" + (suggest(str(path[-1]), known) or f"; allowed: {', '.join(known)}")
         elif fault["type"] == "missing":
             problem = "is required"
@@ -110,7 +120,7 @@ def explain(error: ValidationError, model: type[BaseModel]) -> list[tuple[str, s
     return faults
 
 
-def _keys_at(model: type[BaseModel], path: list[int | str]) -> list[str]:
+def _keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
     for part in path:
         field = model.model_fields.get(str(part))
         model = (field and _model_in(field.annotation)) or model

@@ -1,0 +1,145 @@
+"""The records that the daemon keeps. Each dataclass lists its table's columns."""
+
+import base64
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from notifyd.vocabulary import Platform, Priority, Status
+
+
+def new_id(now: float) -> str:
+    """80 random bits after the time in milliseconds, which keeps new ids together in an index."""
+    packed = int(now * 1000).to_bytes(6, "big") + os.urandom(10)
+    return base64.b32hexencode(packed)[:26].decode().lower()
+
+
+def dump(value: object) -> str:
+    return to_json(value).decode()
+
+
+def load(text: str | None) -> dict[str, Any]:
+    """A JSON column's object; empty for null."""
+    loaded: dict[str, Any] = from_json(text) if text else {}
+    return loaded
+
+
+def route_name(channel: str, variant: str | None = None) -> str:
+    """What a list of providers serves: "email", "sms", "push:fcm", "callback:app"."""
+    return f"{channel}:{variant}" if variant else channel
+
+
+def lane_name(route: str, priority: Priority) -> str:
+    return f"{route}/{priority}"
+
+
+@dataclass(slots=True)
+class User:
+    id: str
+    name: str | None = None
+    email: str | None = None
+    phone: str | None = None
+    locale: str | None = None
+    timezone: str | None = None
+    quiet_start: str | None = None  # "22:00"
+    quiet_end: str | None = None
+    attributes: str | None = None  # JSON
+
+    def address_for(self, channel: str) -> str | None:
+        return {"email": self.email, "sms": self.phone}.get(channel)
+
+
+@dataclass(slots=True)
+class Device:
+    id: str
+    user_id: str
+    platform: Platform
+    token: str  # for Web Push, the endpoint
+    keys: str | None  # JSON
+    registered_at: float
+    disabled_reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    category: str  # empty for all categories
+    channel: str  # empty for the subscription itself
+    enabled: bool
+
+
+@dataclass(slots=True)
+class Notification:
+    id: str
+    created_at: float
+    caller: str
+    category: str
+    priority: Priority
+    user_id: str | None = None
+    template_id: str | None = None
+    locale: str | None = None
+    send_at: float | None = None
+    idempotency_key: str | None = None
+    request_hash: bytes | None = None
+    sensitive: bool = False
+    reason: str | None = None
+    skipped: str | None = None
+    body: str | None = None  # JSON with any of: content, data, reply_to, attachments
+    seq: int = 0
+
+
+@dataclass(slots=True)
+class Delivery:
+    id: str  # the notification's id, a dash and a number
+    channel: str
+    lane: str
+    line: int  # stands for the recipient in this lane
+    status: Status
+    due_at: float  # its place in the line, and the start of its lifetime
+    reason: str | None = None
+    next_attempt_at: float | None = None
+    expires_at: float | None = None
+    address: str | None = None
+    pinned: bool = False  # the address was given, and is not read from the user
+    device_id: str | None = None
+    fallback_step: int | None = None
+    needs_cleanup: bool = False  # the notification is sensitive, or has attachments
+    attempts: int = 0  # every try
+    attempts_used: int = 0  # those that count toward max_attempts
+    failures: int = 0  # since the last replay: sets the back-off
+    crashes: int = 0
+    provider: str | None = None
+    provider_ref: str | None = None
+    template_version: int | None = None
+    last_error: str | None = None
+    attempted_at: float | None = None
+    failed_at: float | None = None
+    delivered_at: float | None = None
+    history: str = ""
+    notification_seq: int = 0
+    seq: int = 0
+
+    @property
+    def notification_id(self) -> str:
+        return self.id.partition("-")[0]
+
+    @property
+    def route(self) -> str:
+        return self.lane.rpartition("/")[0]
+
+    def note(self, at: float, event: str, **details: object) -> None:
+        """Add a line to the history."""
+        given = {name: value for name, value in details.items() if value is not None}
+        self.history += dump([round(at, 3), event, given]) + "\n"
+
+    def forget_recipient(self) -> None:
+        """Drop the address, and the vendors' words, which often quote it."""
+        events = self.events()
+        self.address = self.last_error = None
+        self.history = ""
+        for at, event, details in events:
+            self.note(at, event, **{**details, "detail": None, "address": None})
+
+    def events(self) -> list[tuple[float, str, dict[str, Any]]]:
+        return [tuple(from_json(line)) for line in self.history.split("\n") if line]

@@ -1,0 +1,7 @@
+"""All SQL, one module per subject. Each function takes a `Reader` or a `Transaction` first."""
+
+from notifyd.store.database import Database
+from notifyd.store.session import Reader, Transaction
+from notifyd.store.writer import Rank
+
+__all__ = ["Database", "Rank", "Reader", "Transaction"]

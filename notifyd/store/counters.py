@@ -1,0 +1,22 @@
+"""Running totals, changed through `Transaction.count`."""
+
+from collections.abc import Mapping
+
+from notifyd.store.session import Reader, Transaction
+
+
+async def add(tx: Transaction, changes: Mapping[tuple[str, str], int]) -> None:
+    await tx.execute_many(
+        "INSERT INTO counters VALUES (?, ?, ?)"
+        " ON CONFLICT (scope, name) DO UPDATE SET value = counters.value + excluded.value",
+        [(scope, name, change) for (scope, name), change in changes.items() if change],
+    )
+
+
+async def read(db: Reader, prefix: str) -> dict[str, dict[str, int]]:
+    """The counters of every scope that starts with `prefix`, by the rest of the scope's name."""
+    found: dict[str, dict[str, int]] = {}
+    rows = await db.all("SELECT * FROM counters WHERE scope >= ? AND scope < ?", (prefix, prefix + "\x7f"))
+    for scope, name, value in rows:
+        found.setdefault(scope.removeprefix(prefix), {})[name] = value
+    return found

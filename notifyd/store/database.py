@@ -1,0 +1,108 @@
+"""The SQLite file: its lock, its connections and the way in for reads and writes."""
+
+import fcntl
+import os
+import secrets
+import sqlite3
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from pathlib import Path
+
+import aiosqlite
+
+from notifyd.errors import StartError
+from notifyd.store import schema
+from notifyd.store.session import DirectReader, Reader, ThreadReader, Transaction
+from notifyd.store.writer import Rank, ResultT, Writer
+
+WRITER_PRAGMAS = (
+    "synchronous = FULL",
+    "secure_delete = ON",
+    "temp_store = MEMORY",  # savepoint journals hold message content, which must not reach a temporary file
+    "cache_size = -16000",
+    "wal_autocheckpoint = 4000",
+    "journal_size_limit = 33554432",
+)
+
+
+class Database:
+    def __init__(self, writer: Writer, lookups: Reader, searches: Reader, secret: bytes) -> None:
+        self._writer = writer
+        self.lookups = lookups  # for a few rows found by index
+        self.searches = searches  # for anything longer
+        self.secret = secret
+
+    def write(
+        self, work: Callable[[Transaction], Awaitable[ResultT]], rank: Rank = Rank.NORMAL
+    ) -> Awaitable[ResultT]:
+        """Run `work` in a transaction, and give its result once that is synced to disk.
+
+        `work` must be short, and await nothing but the store. Raises Refusal if nothing can be stored.
+        """
+        return self._writer.submit(work, rank)
+
+    async def check_writable(self) -> None:
+        """Raises Refusal unless the last write worked, or a new one does."""
+
+        async def touch(tx: Transaction) -> None:
+            tx.count("store", "recoveries")
+
+        if self._writer.fault:
+            await self.write(touch)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, folder: Path) -> AsyncIterator["Database"]:
+        path = folder / "notifyd.db"
+        async with AsyncExitStack() as stack:
+            try:
+                # The group may pass through to the socket; the files are the daemon's alone.
+                folder.mkdir(mode=0o710, parents=True, exist_ok=True)
+                stack.callback(os.close, _lock(folder))
+                if not path.exists():
+                    path.touch(mode=0o600)
+                connection = stack.enter_context(closing(_connect(path)))
+                secret = _prepare(connection, path)
+            except OSError as error:
+                raise StartError(f"server.data_dir: cannot use {error.filename}: {error.strerror}") from None
+            except sqlite3.OperationalError as error:
+                raise StartError(f"cannot open {path}: {error}") from None
+            except sqlite3.DatabaseError as error:
+                raise StartError(f"{path} is damaged, and has been left as it is: {error}") from None
+
+            # Only the writer may checkpoint, which a last connection does as it closes: so it closes last.
+            writer = Writer(connection)
+            stack.push_async_callback(writer.close)
+            direct = stack.enter_context(closing(_connect(path)))
+            direct.execute("PRAGMA query_only = ON")
+            threaded = await stack.enter_async_context(aiosqlite.connect(path, isolation_level=None))
+            await threaded.execute("PRAGMA query_only = ON")
+            yield cls(writer, DirectReader(direct), ThreadReader(threaded), secret)
+
+
+def _lock(folder: Path) -> int:
+    """A file of its own: closing any descriptor on the database would drop SQLite's locks."""
+    descriptor = os.open(folder / "notifyd.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise StartError(f"another notifyd is already running on {folder} and holds its lock") from None
+    return descriptor
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=512)
+
+
+def _prepare(connection: sqlite3.Connection, path: Path) -> bytes:
+    """Set the writer's connection up, and return the installation's secret."""
+    for pragma in WRITER_PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")
+    schema.migrate(connection, path)
+    stored = connection.execute("SELECT value FROM secrets WHERE name = 'signing'").fetchone()
+    secret: bytes = stored[0] if stored else secrets.token_bytes(32)
+    if not stored:
+        connection.execute("INSERT INTO secrets VALUES ('signing', ?)", (secret,))
+    connection.execute("PRAGMA busy_timeout = 0")  # from here on, waiting would hold the event loop
+    return secret

@@ -1,0 +1,182 @@
+"""The outbox table. Every write goes through `add` or `save`, which keep each line's head right."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from notifyd.model import Delivery
+from notifyd.store.session import Params, Reader, Table, Transaction, address_key
+from notifyd.vocabulary import OPEN
+
+TABLE = Table("deliveries", Delivery, derived=("head", "address_key"))
+_STATUS = TABLE.columns.index("status")
+
+# Each of these repeats the condition of a partial index.
+_READY = "head = 1 AND status = 'queued'"
+_IN_LINE = "status IN ('queued', 'sending')"
+_EXPIRING = "status = 'queued' AND expires_at IS NOT NULL"
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """What a lane needs to know of a delivery before it is claimed."""
+
+    seq: int
+    ready_at: float
+    due_at: float
+    address: str
+    reason: str | None
+    provider: str | None  # the last one tried
+    crashes: int
+
+
+async def where(db: Reader, condition: str, params: Params = ()) -> list[Delivery]:
+    rows = await db.all(f"{TABLE.select} WHERE {condition}", params)
+    if not isinstance(db, Transaction):
+        return [Delivery(*row) for row in rows]
+    return [db.deliveries.setdefault(row[-1], (Delivery(*row), row[:-1]))[0] for row in rows]
+
+
+async def add(tx: Transaction, delivery: Delivery) -> None:
+    is_open = delivery.status in OPEN
+    has_company = is_open and await tx.one(
+        f"SELECT 1 FROM deliveries WHERE line = ? AND {_IN_LINE} LIMIT 1", (delivery.line,)
+    )
+    values = TABLE.values(delivery)
+    is_head = int(is_open and not has_company)
+    delivery.seq = await tx.insert(TABLE.insert, (*values, is_head, address_key(delivery.address)))
+    tx.deliveries[delivery.seq] = (delivery, values)
+    tx.count(f"lane:{delivery.lane}", delivery.status)
+    if has_company:
+        await _choose_head(tx, delivery.line)
+
+
+async def save(tx: Transaction, delivery: Delivery) -> None:
+    """Write the fields that changed since this job read the delivery; each one written costs its indexes."""
+    before, after = tx.deliveries[delivery.seq][1], TABLE.values(delivery)
+    changed = {name: new for name, old, new in zip(TABLE.columns, before, after, strict=True) if old != new}
+    if not changed:
+        return
+    if "address" in changed:
+        changed["address_key"] = address_key(delivery.address)
+    if "status" in changed:
+        tx.count(f"lane:{delivery.lane}", before[_STATUS], -1)
+        tx.count(f"lane:{delivery.lane}", delivery.status)
+    was_open, is_open = before[_STATUS] in OPEN, delivery.status in OPEN
+    if was_open != is_open:
+        changed["head"] = 0
+    await tx.execute(_update(tuple(changed)), (*changed.values(), delivery.seq))
+    tx.deliveries[delivery.seq] = (delivery, after)
+    if (was_open or is_open) and delivery.status != "sending" and changed.keys() & {"status", "due_at"}:
+        await _choose_head(tx, delivery.line)
+
+
+@lru_cache(maxsize=512)
+def _update(columns: tuple[str, ...]) -> str:
+    return f"UPDATE deliveries SET {', '.join(f'{column} = ?' for column in columns)} WHERE seq = ?"
+
+
+async def _choose_head(tx: Transaction, line: int) -> None:
+    """Flag the line's first delivery, so that a claim never has to step over blocked rows."""
+    rows = await tx.all(
+        f"SELECT due_at, seq, head, status FROM deliveries WHERE line = ? AND {_IN_LINE}"
+        " ORDER BY head DESC, due_at, seq LIMIT 2",
+        (line,),
+    )
+    if not rows:
+        return
+    _, top, is_head, status = rows[0]
+    first = min(rows)[1]
+    if is_head and (top == first or status == "sending"):
+        return
+    if is_head:
+        await tx.execute("UPDATE deliveries SET head = 0 WHERE seq = ?", (top,))
+    await tx.execute("UPDATE deliveries SET head = 1 WHERE seq = ?", (first,))
+
+
+async def get(db: Reader, seq: int) -> Delivery | None:
+    return next(iter(await where(db, "seq = ?", (seq,))), None)
+
+
+async def by_id(db: Reader, delivery_id: str) -> Delivery | None:
+    found = await where(
+        db,
+        "notification_seq = (SELECT seq FROM notifications WHERE id = ?) AND id = ?",
+        (delivery_id.partition("-")[0], delivery_id),
+    )
+    return next(iter(found), None)
+
+
+async def of_notification(db: Reader, notification_seq: int) -> list[Delivery]:
+    return await where(db, "notification_seq = ? ORDER BY seq", (notification_seq,))
+
+
+async def candidates(db: Reader, lane: str, now: float, limit: int) -> list[Candidate]:
+    """The heads that may be tried now, longest ready first."""
+    rows = await db.all(
+        "SELECT seq, next_attempt_at, due_at, address, reason, provider, crashes FROM deliveries"
+        f" WHERE lane = ? AND {_READY} AND next_attempt_at <= ? ORDER BY next_attempt_at, seq LIMIT ?",
+        (lane, now, limit),
+    )
+    return [Candidate(*row) for row in rows]
+
+
+async def next_ready_at(db: Reader, lane: str, now: float) -> float | None:
+    when: float | None = await db.value(
+        f"SELECT next_attempt_at FROM deliveries WHERE lane = ? AND {_READY} AND next_attempt_at > ?"
+        " ORDER BY next_attempt_at LIMIT 1",
+        (lane, now),
+    )
+    return when
+
+
+async def claimable(tx: Transaction, seq: int, now: float) -> Delivery | None:
+    return next(iter(await where(tx, f"seq = ? AND {_READY} AND next_attempt_at <= ?", (seq, now))), None)
+
+
+async def head_of_line(db: Reader, line: int) -> Delivery | None:
+    return next(iter(await where(db, f"line = ? AND {_IN_LINE} AND head = 1", (line,))), None)
+
+
+async def behind_head(db: Reader, line: int, due_before: float, limit: int) -> list[Delivery]:
+    return await where(
+        db,
+        f"line = ? AND {_IN_LINE} AND head = 0 AND due_at < ? ORDER BY due_at, seq LIMIT ?",
+        (line, due_before, limit),
+    )
+
+
+async def held_in_line(db: Reader, line: int, reason: str, after_seq: int, limit: int) -> list[Delivery]:
+    return await where(
+        db,
+        f"line = ? AND {_IN_LINE} AND reason = ? AND +seq > ? ORDER BY +seq LIMIT ?",
+        (line, reason, after_seq, limit),
+    )
+
+
+async def longest_due(db: Reader, lane: str, limit: int) -> list[Delivery]:
+    return await where(db, "lane = ? AND status = 'queued' ORDER BY due_at LIMIT ?", (lane, limit))
+
+
+async def first_to_expire(db: Reader, limit: int) -> list[Delivery]:
+    # Left to itself, the planner prefers the status index and sorts every queued row.
+    soonest = (
+        f"SELECT seq FROM deliveries INDEXED BY deliveries_expiring WHERE {_EXPIRING} ORDER BY expires_at"
+    )
+    return await where(db, f"seq IN ({soonest} LIMIT ?) ORDER BY expires_at", (limit,))
+
+
+async def sending(db: Reader) -> list[Delivery]:
+    return await where(db, "status = 'sending'")
+
+
+async def remember_ref(tx: Transaction, provider: str, ref: str, delivery_seq: int) -> None:
+    await tx.execute(
+        "INSERT INTO provider_refs VALUES (?, ?, ?)"
+        " ON CONFLICT (provider, ref) DO UPDATE SET delivery_seq = excluded.delivery_seq",
+        (provider, ref, delivery_seq),
+    )
+
+
+async def by_ref(db: Reader, provider: str, ref: str) -> Delivery | None:
+    condition = "seq = (SELECT delivery_seq FROM provider_refs WHERE provider = ? AND ref = ?)"
+    return next(iter(await where(db, condition, (provider, ref))), None)

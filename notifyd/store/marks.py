@@ -1,0 +1,31 @@
+"""Things remembered until a time, under a hashed key."""
+
+from notifyd.store.session import Reader, Transaction
+
+
+async def add(tx: Transaction, key: bytes, expires_at: float, note: str) -> None:
+    await tx.execute("INSERT INTO marks VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (key, expires_at, note))
+
+
+async def notes(db: Reader, key: bytes, now: float) -> list[str]:
+    rows = await db.all(
+        "SELECT note FROM marks WHERE key = ? AND expires_at > ? ORDER BY expires_at", (key, now)
+    )
+    return [row[0] for row in rows]
+
+
+async def full_until(db: Reader, key: bytes, now: float, capacity: int) -> float | None:
+    """If the key has `capacity` live marks, the time at which it will have one fewer."""
+    when: float | None = await db.value(
+        "SELECT expires_at FROM marks WHERE key = ? AND expires_at > ? ORDER BY expires_at DESC LIMIT 1 OFFSET ?",
+        (key, now, capacity - 1),
+    )
+    return when
+
+
+async def prune(tx: Transaction, now: float, limit: int) -> int:
+    return await tx.execute(
+        "DELETE FROM marks WHERE (key, expires_at, note) IN"
+        " (SELECT key, expires_at, note FROM marks WHERE expires_at <= ? LIMIT ?)",
+        (now, limit),
+    )

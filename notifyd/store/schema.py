@@ -1,0 +1,41 @@
+"""Creating the database, and bringing an older one up to date."""
+
+import sqlite3
+from importlib.resources import files
+from pathlib import Path
+
+from notifyd.errors import StartError
+
+APPLICATION_ID = 0x4E544659  # "NTFY": marks the file as ours
+
+
+def migrations() -> list[str]:
+    """The scripts in order. A database's `user_version` says how many of them it has had."""
+    scripts = [file for file in (files("notifyd") / "migrations").iterdir() if file.name.endswith(".sql")]
+    return [script.read_text(encoding="utf-8") for script in sorted(scripts, key=lambda file: file.name)]
+
+
+def migrate(connection: sqlite3.Connection, path: Path) -> None:
+    scripts = migrations()
+    version = connection.execute("PRAGMA user_version").fetchone()[0]
+    is_empty = not connection.execute("SELECT 1 FROM sqlite_master").fetchone()
+    if not is_empty and connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise StartError(f"{path} is another program's database; set server.data_dir to another folder")
+    if version > len(scripts):
+        raise StartError(
+            f"{path} was written by a newer notifyd (format {version}; this one reads up to {len(scripts)}). "
+            "Upgrade notifyd; the file has not been changed."
+        )
+    if is_empty:
+        connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # can only be chosen before the first table
+    connection.execute("PRAGMA journal_mode = WAL")
+    if version == len(scripts):
+        return
+    # One transaction for all that is missing, so that a failure leaves the file as it was.
+    pending = "\n".join(scripts[version:])
+    stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {len(scripts)};"
+    try:
+        connection.executescript(f"BEGIN IMMEDIATE;\n{pending}\n{stamp} COMMIT;")
+    except sqlite3.Error as error:
+        connection.rollback()
+        raise StartError(f"cannot bring {path} up to date, and it has not been changed: {error}") from None

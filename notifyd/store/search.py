@@ -1,0 +1,142 @@
+"""Lists of notifications and dead letters, a page at a time."""
+
+from dataclasses import dataclass
+
+from notifyd.model import Delivery, Notification
+from notifyd.store import deliveries, notifications
+from notifyd.store.session import Reader, address_key, placeholders
+from notifyd.vocabulary import Status
+
+# A filter that no index serves looks at no more notifications than this for one page, to keep reads short.
+SCANNED_PER_PAGE = 20_000
+STRETCH = 500  # and this many in one query
+_NEWEST = 2**62
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    user_id: str | None = None
+    address: str | None = None
+    idempotency_key: str | None = None
+    status: Status | None = None
+    channel: str | None = None
+    category: str | None = None
+    template_id: str | None = None
+    reason: str | None = None
+    provider: str | None = None
+    caller: str | None = None
+    since: float | None = None
+    until: float | None = None
+
+
+def _conditions(tests: dict[str, object]) -> tuple[list[str], list[object]]:
+    given = {test: value for test, value in tests.items() if value is not None}
+    return list(given), list(given.values())
+
+
+def _on_notification(wanted: Filter) -> tuple[list[str], list[object]]:
+    return _conditions(
+        {
+            "n.user_id = ?": wanted.user_id,
+            "n.idempotency_key = ?": wanted.idempotency_key,
+            "n.category = ?": wanted.category,
+            "n.template_id = ?": wanted.template_id,
+            "n.caller = ?": wanted.caller,
+            "n.created_at >= ?": wanted.since,
+            "n.created_at < ?": wanted.until,
+        }
+    )
+
+
+def _on_delivery(wanted: Filter) -> tuple[list[str], list[object]]:
+    return _conditions(
+        {
+            "d.address_key = ?": address_key(wanted.address),
+            "d.status = ?": wanted.status,
+            "d.channel = ?": wanted.channel,
+            "d.reason = ?": wanted.reason,
+            "d.provider = ?": wanted.provider,
+        }
+    )
+
+
+async def _stretch(db: Reader, wanted: Filter, before: int) -> list[int]:
+    """The next notifications worth a look, newest first, from the narrowest index that the filter allows."""
+
+    async def newest(column: str, table: str, condition: str, *params: object) -> list[int]:
+        sql = (
+            f"SELECT {column} FROM {table} WHERE {condition} AND {column} < ? ORDER BY {column} DESC LIMIT ?"
+        )
+        return [row[0] for row in await db.all(sql, (*params, before, STRETCH))]
+
+    if wanted.idempotency_key:
+        return await newest("+seq", "notifications", "idempotency_key = ?", wanted.idempotency_key)
+    if wanted.user_id:
+        return await newest("seq", "notifications", "user_id = ?", wanted.user_id)
+    if wanted.address:
+        return await newest("notification_seq", "deliveries", "address_key = ?", address_key(wanted.address))
+    if not wanted.status:
+        return await newest("seq", "notifications", "seq > 0")
+    found = await newest("notification_seq", "deliveries", "status = ?", wanted.status)
+    if wanted.status == "suppressed":  # also those with no delivery at all
+        found += await newest("seq", "notifications", "reason IS NOT NULL")
+    return sorted(found, reverse=True)[:STRETCH]
+
+
+async def find_notifications(
+    db: Reader, wanted: Filter, cursor: int | None, limit: int
+) -> tuple[list[Notification], int | None]:
+    """A page, newest first, and the cursor for the next one."""
+    tests, params = _on_notification(wanted)
+    if wanted.channel != "callback":
+        tests.append("n.caller != ''")
+    delivery_tests, delivery_params = _on_delivery(wanted)
+    if delivery_tests:
+        any_delivery = (
+            "EXISTS (SELECT 1 FROM deliveries d INDEXED BY deliveries_by_notification"
+            f" WHERE d.notification_seq = n.seq AND {' AND '.join(delivery_tests)})"
+        )
+        only_suppressed = delivery_params == ["suppressed"] and wanted.status
+        tests.append(f"({any_delivery} OR n.reason IS NOT NULL)" if only_suppressed else any_delivery)
+
+    found: list[int] = []
+    for _ in range(SCANNED_PER_PAGE // STRETCH):
+        stretch = await _stretch(db, wanted, cursor or _NEWEST)
+        rows = await db.all(
+            f"SELECT n.seq FROM notifications n NOT INDEXED WHERE n.seq IN ({placeholders(stretch)})"
+            f" AND {' AND '.join(tests)} ORDER BY n.seq DESC",
+            (*stretch, *params, *delivery_params),
+        )
+        found += [row[0] for row in rows]
+        cursor = stretch[-1] if len(stretch) == STRETCH else None
+        if len(found) > limit:
+            found, cursor = found[:limit], found[limit - 1]
+            break
+        if cursor is None:
+            break
+    return await notifications.where(db, f"seq IN ({placeholders(found)}) ORDER BY seq DESC", found), cursor
+
+
+async def deliveries_of(db: Reader, page: list[Notification]) -> dict[int, list[Delivery]]:
+    grouped: dict[int, list[Delivery]] = {notification.seq: [] for notification in page}
+    seqs = list(grouped)
+    for delivery in await deliveries.where(
+        db, f"notification_seq IN ({placeholders(seqs)}) ORDER BY seq", seqs
+    ):
+        grouped[delivery.notification_seq].append(delivery)
+    return grouped
+
+
+async def find_deliveries(
+    db: Reader, wanted: Filter, after: tuple[int, int] | None, limit: int
+) -> list[tuple[int, int]]:
+    """(notification seq, delivery seq) of the deliveries in the filter's status, oldest first."""
+    tests, params = _on_notification(wanted)
+    delivery_tests, delivery_params = _on_delivery(wanted)
+    rows = await db.all(
+        "SELECT d.notification_seq, d.seq FROM deliveries d JOIN notifications n ON n.seq = d.notification_seq"
+        f" WHERE {' AND '.join(tests + delivery_tests)} AND (d.notification_seq, d.seq) > (?, ?)"
+        " ORDER BY d.notification_seq, d.seq LIMIT ?",
+        (*params, *delivery_params, *(after or (0, 0)), limit),
+    )
+    return [(row[0], row[1]) for row in rows]

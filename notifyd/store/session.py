@@ -1,0 +1,106 @@
+"""The handles through which the store's modules run SQL."""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields
+from hashlib import blake2b
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+import aiosqlite
+
+from notifyd.addresses import fold
+
+Row = tuple[Any, ...]
+Params = Sequence[object]
+RecordT = TypeVar("RecordT")
+
+# SQLite moves the first 4 KB of a row between pages and may leave stale copies of it behind. The rest lies
+# in overflow pages, which `secure_delete` zeroes. So whatever must be wiped for good is stored after this.
+WIPE_PADDING = " " * 4096
+
+
+class Reader:
+    async def all(self, sql: str, params: Params = ()) -> list[Row]:
+        raise NotImplementedError
+
+    async def one(self, sql: str, params: Params = ()) -> Row | None:
+        rows = await self.all(sql, params)
+        return rows[0] if rows else None
+
+    async def value(self, sql: str, params: Params = ()) -> Any:
+        rows = await self.all(sql, params)
+        return rows[0][0] if rows else None
+
+
+class ThreadReader(Reader):
+    """For lists and searches, which may touch many pages."""
+
+    def __init__(self, connection: aiosqlite.Connection) -> None:
+        self.connection = connection
+
+    async def all(self, sql: str, params: Params = ()) -> list[Row]:
+        return [tuple(row) for row in await self.connection.execute_fetchall(sql, params)]
+
+
+class DirectReader(Reader):
+    """For look-ups by index. They take microseconds, far less than a hop to a thread, so they run in place."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+
+    async def all(self, sql: str, params: Params = ()) -> list[Row]:
+        return self.connection.execute(sql, params).fetchall()
+
+
+class Transaction(DirectReader):
+    """One job's share of a group commit. If the job raises, nothing that it did here takes effect."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+        self.callbacks: list[Callable[[], object]] = []
+        self.counts: list[tuple[str, str, int]] = []
+        # Each delivery that this job has read, with its stored values: one object per row, so none goes stale.
+        self.deliveries: dict[int, tuple[Any, Row]] = {}
+        self.wiped = False  # asks for the write-ahead log to be emptied soon after the commit
+
+    async def execute(self, sql: str, params: Params = ()) -> int:
+        """Returns the number of rows changed."""
+        return self.connection.execute(sql, params).rowcount
+
+    async def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
+        self.connection.executemany(sql, rows)
+
+    async def insert(self, sql: str, params: Params) -> int:
+        """Returns the new row's `seq`."""
+        return self.connection.execute(sql, params).lastrowid or 0
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        self.callbacks.append(callback)
+
+    def count(self, scope: str, name: str, change: int = 1) -> None:
+        """Change a counter. The group's changes are added up and written once."""
+        self.counts.append((scope, name, change))
+
+
+class Table(Generic[RecordT]):
+    """The SQL that follows from a dataclass whose fields are a table's columns, with `seq` last if at all."""
+
+    def __init__(self, name: str, record: type[RecordT], derived: Sequence[str] = ()) -> None:
+        columns = [field.name for field in fields(record)]  # type: ignore[arg-type]
+        self.columns = [column for column in columns if column != "seq"]
+        self.values: Callable[[RecordT], Row] = attrgetter(*self.columns)
+        self.select = f"SELECT {', '.join(columns)} FROM {name}"
+        inserted = [*self.columns, *derived]
+        self.insert = f"INSERT INTO {name} ({', '.join(inserted)}) VALUES ({placeholders(inserted)})"
+
+
+def placeholders(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))
+
+
+def address_key(address: str | None) -> int | None:
+    """A small number by which an address is indexed, in any letter case."""
+    if not address:
+        return None
+    return int.from_bytes(blake2b(fold(address).encode(), digest_size=8).digest(), "big", signed=True)

@@ -1,0 +1,38 @@
+"""The suppression list: dead addresses and numbers that sent STOP."""
+
+from dataclasses import dataclass
+
+from notifyd.addresses import fold
+from notifyd.store.session import Reader, Transaction
+
+
+@dataclass(frozen=True, slots=True)
+class Suppression:
+    address: str
+    reason: str
+    detail: str
+    created_at: float
+
+
+async def get(db: Reader, address: str) -> Suppression | None:
+    row = await db.one("SELECT * FROM suppressions WHERE address = ?", (fold(address),))
+    return Suppression(*row) if row else None
+
+
+async def add(tx: Transaction, entry: Suppression) -> bool:
+    """False if the address was already listed."""
+    values = (fold(entry.address), entry.reason, entry.detail, entry.created_at)
+    return bool(
+        await tx.execute("INSERT INTO suppressions VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", values)
+    )
+
+
+async def lift(tx: Transaction, address: str) -> bool:
+    return bool(await tx.execute("DELETE FROM suppressions WHERE address = ?", (fold(address),)))
+
+
+async def page(db: Reader, after: str, limit: int) -> list[Suppression]:
+    rows = await db.all(
+        "SELECT * FROM suppressions WHERE address > ? ORDER BY address LIMIT ?", (after, limit)
+    )
+    return [Suppression(*row) for row in rows]

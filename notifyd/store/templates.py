@@ -1,0 +1,38 @@
+"""Every version of every template."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from notifyd.store.session import Reader, Table, Transaction
+
+
+@dataclass(slots=True)
+class TemplateVersion:
+    id: str
+    locale: str  # empty for the default
+    source: str | None  # JSON; None records a removal
+    origin: Literal["file", "api"]
+    created_at: float
+    version: int = 0
+
+
+_TABLE = Table("templates", TemplateVersion)
+
+
+async def add(tx: Transaction, new: TemplateVersion) -> None:
+    new.version = 1 + (await tx.value("SELECT max(version) FROM templates WHERE id = ?", (new.id,)) or 0)
+    await tx.execute(_TABLE.insert, _TABLE.values(new))
+
+
+async def newest(db: Reader) -> list[TemplateVersion]:
+    """The latest version of each template in each locale."""
+    latest = "SELECT id, max(version) FROM templates GROUP BY id, locale"
+    return [
+        TemplateVersion(*row) for row in await db.all(f"{_TABLE.select} WHERE (id, version) IN ({latest})")
+    ]
+
+
+async def versions(db: Reader, template_id: str, before: int, limit: int) -> list[TemplateVersion]:
+    """Newest first."""
+    sql = f"{_TABLE.select} WHERE id = ? AND version < ? ORDER BY version DESC LIMIT ?"
+    return [TemplateVersion(*row) for row in await db.all(sql, (template_id, before, limit))]
