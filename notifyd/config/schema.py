@@ -1,0 +1,214 @@
+"""The tables of the config file. docs/configuration.md describes each key."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
+
+from notifyd.addresses import Mailbox
+from notifyd.errors import suggest
+from notifyd.fields import BaseUrl, ConfigPath, Duration, MailboxField, RateField, Secret, Strict
+from notifyd.locations import DEFAULT_DATA_DIR, SOCKET_NAME
+from notifyd.model import route_name
+from notifyd.providers import provider_class
+from notifyd.providers.base import ProviderSettings
+from notifyd.render import Brand
+from notifyd.units import DAY, HOUR, MINUTE, Rate
+from notifyd.vocabulary import CHANNELS, Channel, Priority
+
+GENERAL = "general"
+Scope = Literal["send", "users", "read", "admin"]
+MOST_WORKERS = 2000
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
+        raise ValueError("use up to 64 letters, digits, dots, dashes and underscores")
+    return name
+
+
+def _parse_listen(value: object) -> tuple[str, int]:
+    found = isinstance(value, str) and re.fullmatch(r"(?:\[(.+)\]|([^:\s]+)):([0-9]{1,5})", value.strip())
+    if not found or int(found[3]) > 65535:
+        raise ValueError('use a host and a port, such as "127.0.0.1:8470" or "[::1]:8470"')
+    return found[1] or found[2], int(found[3])
+
+
+def _check_region(region: str) -> str:
+    from phonenumbers import SUPPORTED_REGIONS
+
+    if region.upper() not in SUPPORTED_REGIONS:
+        raise ValueError('use a two-letter country code, such as "US" or "GB"')
+    return region.upper()
+
+
+def _check_whole(limit: Rate) -> Rate:
+    if limit.count != int(limit.count):
+        raise ValueError('use a whole number of messages, such as "5/10m"')
+    return limit
+
+
+def _parse_provider(table: object, info: ValidationInfo) -> ProviderSettings:
+    if not isinstance(table, dict) or not isinstance(table.get("type"), str):
+        raise ValueError('needs a `type`, such as type = "smtp"')
+    return provider_class(table["type"]).settings_model.model_validate(table, context=info.context)
+
+
+def _parse_callback(table: object, info: ValidationInfo) -> ProviderSettings:
+    from notifyd.providers.callback import Callback
+
+    return Callback.settings_model.model_validate(table, context=info.context)
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+Channels = Annotated[
+    list[Channel], Field(min_length=1), AfterValidator(lambda given: [*dict.fromkeys(given)])
+]
+WorkerCount = Annotated[int, Field(ge=1, le=MOST_WORKERS, strict=True)]
+
+
+class Server(Strict):
+    listen: Annotated[tuple[str, int], PlainValidator(_parse_listen)] = ("127.0.0.1", 8470)
+    public_url: BaseUrl | None = None
+    data_dir: ConfigPath = Field(Path(DEFAULT_DATA_DIR), validate_default=True)
+    socket: ConfigPath | None = None
+    templates_dir: ConfigPath | None = None
+    only_to: list[str] | None = None
+    default_region: Annotated[str, AfterValidator(_check_region)] | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @property
+    def socket_path(self) -> Path:
+        return self.socket or self.data_dir / SOCKET_NAME
+
+
+class ApiKey(Strict):
+    name: Name
+    key: Secret
+    scopes: list[Scope] = Field(["send"], min_length=1)
+
+
+class Workers(Strict):
+    high: WorkerCount = 10
+    normal: WorkerCount = 20
+    low: WorkerCount = 100
+
+
+class ChannelSettings(Strict):
+    providers: list[str] | None = None
+    workers: Workers = Field(default_factory=Workers)
+
+
+class SmsSettings(ChannelSettings):
+    max_segments: int = Field(10, ge=1)
+
+
+class AllChannels(Strict):
+    email: ChannelSettings = Field(default_factory=ChannelSettings)
+    sms: SmsSettings = Field(default_factory=SmsSettings)
+    push: ChannelSettings = Field(default_factory=ChannelSettings)
+
+    def of(self, channel: str) -> ChannelSettings:
+        """Callbacks have no table, and get the defaults."""
+        return getattr(self, channel, None) or ChannelSettings()
+
+
+class Category(Strict):
+    title: str | None = None
+    priority: Priority = "normal"
+    channels: Channels | None = None
+    required: bool = False
+    opt_in: bool = False
+    sensitive: bool = False
+    ttl: Duration | None = None
+    limit: Annotated[RateField, AfterValidator(_check_whole)] | None = None
+    fallback: Channels | None = None
+    fallback_after: Duration = 5.0 * MINUTE
+    dedup_fields: list[str] = Field(default_factory=list)
+    dedup_window: Duration = 1.0 * HOUR
+    sender: MailboxField | None = Field(None, alias="from")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.required and self.opt_in:
+            raise ValueError("a category cannot be both `required` and `opt_in`")
+        if self.channels and self.fallback:
+            raise ValueError("set `channels` (all at once) or `fallback` (one at a time), not both")
+        return self
+
+
+class Retry(Strict):
+    max_attempts: int = Field(5, ge=1)
+    base_delay: Duration = 1.0
+    max_delay: Duration = 10.0 * MINUTE
+    lifetime: Duration = 3.0 * DAY
+
+
+class BreakerSettings(Strict):
+    failures: int = Field(5, ge=1)
+    probe_interval: Duration = 10.0
+
+
+class Config(Strict):
+    server: Server = Field(default_factory=dict, validate_default=True)
+    api_keys: list[ApiKey] = Field(default_factory=list)
+    providers: dict[Name, Annotated[ProviderSettings, PlainValidator(_parse_provider)]] = Field({})
+    channels: AllChannels = Field(default_factory=AllChannels)
+    categories: dict[Name, Category] = Field(default_factory=dict)
+    callbacks: list[Annotated[Any, PlainValidator(_parse_callback)]] = Field(default_factory=list)
+    retry: Retry = Field(default_factory=Retry)
+    breaker: BreakerSettings = Field(default_factory=BreakerSettings)
+    brand: Brand = Field(default_factory=Brand)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.categories.setdefault(GENERAL, Category())
+        for what, values in (
+            ("api_keys: two have the same name", [key.name for key in self.api_keys]),
+            ("api_keys: two have the same key", [key.key for key in self.api_keys]),
+            ("callbacks: give each its own `name`", [callback.name for callback in self.callbacks]),
+        ):
+            if len(set(values)) < len(values):
+                raise ValueError(what)
+        for channel in CHANNELS:
+            for name in self.channels.of(channel).providers or ():
+                where = f"channels.{channel}.providers"
+                if name not in self.providers:
+                    raise ValueError(
+                        f"{where}: there is no [providers.{name}]{suggest(name, self.providers)}"
+                    )
+                if channel not in provider_class(self.providers[name].type).channels:
+                    raise ValueError(f"{where}: {name} ({self.providers[name].type}) cannot send {channel}")
+        return self
+
+    def providers_of(self, channel: Channel) -> list[str]:
+        """Primary first. Without a list, the providers that can serve only this channel, in the file's order."""
+        listed = self.channels.of(channel).providers
+        if listed is not None:
+            return [*dict.fromkeys(listed)]
+        return [
+            name
+            for name, table in self.providers.items()
+            if provider_class(table.type).channels == (channel,)
+        ]
+
+    @cached_property
+    def usable_channels(self) -> list[Channel]:
+        return [channel for channel in CHANNELS if self.providers_of(channel)]
+
+    @cached_property
+    def callbacks_by_route(self) -> dict[str, Any]:
+        return {route_name("callback", callback.name): callback for callback in self.callbacks}
+
+    @cached_property
+    def mail_domain(self) -> str:
+        """For Message-IDs, which stay the same through every provider: the primary's sending domain."""
+        senders = (getattr(self.providers[name], "sender", None) for name in self.providers_of("email"))
+        domains = (sender.address.rpartition("@")[2] for sender in senders if isinstance(sender, Mailbox))
+        return next((domain for domain in domains if domain.isascii()), "notifyd.invalid")
+
+    def category(self, name: str) -> Category:
+        """For a message already accepted, whose category may since have left the file."""
+        return self.categories.get(name) or Category()

@@ -1,0 +1,50 @@
+"""Whether a person wants a message."""
+
+from fnmatch import fnmatchcase
+
+from notifyd.config import Category
+from notifyd.model import Choice
+
+
+def _in_force(choices: list[Choice], category: str, channel: str) -> Choice | None:
+    """A choice about this category, else one about all of them."""
+    found = [choice for choice in choices if choice.channel == channel and choice.category in (category, "")]
+    return max(found, key=lambda choice: choice.category, default=None)
+
+
+def objection(
+    name: str, category: Category, channel: str, of_user: list[Choice], of_address: list[Choice]
+) -> str | None:
+    """Why a message in this category may not go on this channel, or None if it may."""
+    if category.required:
+        return None
+    subscriptions = [_in_force(of_user, name, ""), _in_force(of_address, name, "")]
+    preference = _in_force(of_user, name, channel)
+    if any(choice and not choice.enabled for choice in subscriptions):
+        return "unsubscribed"
+    if preference and not preference.enabled:
+        return "opted_out"
+    # Only a choice that names the category switches it on: "email on" is no consent to marketing.
+    if category.opt_in and not any(choice and choice.category for choice in (*subscriptions, preference)):
+        return "not_opted_in"
+    return None
+
+
+def with_choice(choices: list[Choice], new: Choice) -> list[Choice]:
+    """The choices in force after a new one. One about all categories overrules earlier ones that differ."""
+
+    def survives(old: Choice) -> bool:
+        if old.channel != new.channel:
+            return True
+        if new.category:
+            return old.category != new.category
+        return bool(old.category) and old.enabled and new.enabled
+
+    return [*filter(survives, choices), new]
+
+
+def allowed_in_staging(only_to: list[str] | None, names: list[str | None]) -> bool:
+    """Whether `only_to` lets through someone known by these addresses or ids."""
+    if only_to is None:
+        return True
+    return any(fnmatchcase(name.lower(), pattern.lower()) for name in names if name for pattern in only_to)

@@ -1,0 +1,26 @@
+"""When each step of a fallback is due."""
+
+from itertools import groupby
+
+from notifyd.model import Delivery
+
+WAITING = "fallback"  # the reason of a step whose turn has not come
+_GAVE_UP = ("failed", "dlq", "suppressed")
+
+
+def due_times(deliveries: list[Delivery], patience: float, now: float) -> list[tuple[Delivery, float]]:
+    """The waiting steps whose time has changed: each follows the one before at once on failure, else later."""
+    steps = [delivery for delivery in deliveries if delivery.fallback_step is not None]
+    moves = []
+    next_due = None
+    for _, group in groupby(steps, key=lambda delivery: delivery.fallback_step):
+        step, starts = list(group), []
+        for delivery in step:
+            due = delivery.due_at
+            if next_due is not None and delivery.status == "queued" and delivery.reason == WAITING:
+                due = min(due, now) if next_due <= now else next_due
+                if due != delivery.due_at:
+                    moves.append((delivery, due))
+            starts.append(due)
+        next_due = now if all(delivery.status in _GAVE_UP for delivery in step) else max(starts) + patience
+    return moves

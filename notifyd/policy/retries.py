@@ -1,0 +1,83 @@
+"""What follows a failed attempt."""
+
+import random
+from dataclasses import dataclass
+
+from notifyd.config.schema import Retry
+from notifyd.model import Delivery
+from notifyd.providers.base import Failure
+from notifyd.units import DAY
+from notifyd.vocabulary import Status
+
+JITTER = 0.2
+LONGEST_TOLD_WAIT = DAY  # a garbled Retry-After must not stop a provider for good
+# The first crash only makes a delivery a suspect, along with its neighbours. These are the ones after that.
+CRASHES_AS_SUSPECT = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    status: Status
+    reason: str
+    retry_at: float | None = None
+
+
+def back_off(retry: Retry, failures: int) -> float:
+    delay: float = min(retry.base_delay * 2 ** min(failures - 1, 60), retry.max_delay)
+    return delay * (1 + JITTER * random.random())
+
+
+def wait_after(failure: Failure, retry: Retry, failures: int) -> float:
+    """As told, else the back-off. A provider that is failing is never asked sooner than the back-off."""
+    told = min(failure.retry_after or 0, LONGEST_TOLD_WAIT)
+    if told and failure.kind == "throttled":
+        return told
+    return max(told, back_off(retry, failures))
+
+
+def uses_attempt(delivery: Delivery, failure: Failure, last_success_at: float, probe_passed: bool) -> bool:
+    """Only when the provider is not to blame, so that an outage costs a message nothing."""
+    if failure.kind != "transient":
+        return False
+    took_another = delivery.failed_at is not None and last_success_at > delivery.failed_at
+    return took_another or (failure.maybe_sent and probe_passed)
+
+
+def is_past_lifetime(delivery: Delivery, retry: Retry, now: float) -> bool:
+    return now >= delivery.due_at + retry.lifetime
+
+
+def after_failure(
+    delivery: Delivery, failure: Failure, retry: Retry, now: float, *, can_fail_over: bool
+) -> Verdict:
+    """`delivery` has this failure counted already."""
+    if failure.kind == "dead":
+        return Verdict("failed", "dead_address")
+    if failure.kind == "bad":
+        return Verdict("dlq", failure.reason if isinstance(failure, OwnFault) else "refused")
+    if delivery.expires_at is not None and now >= delivery.expires_at:
+        return Verdict("expired", "ttl")
+    if delivery.attempts_used >= retry.max_attempts:
+        return Verdict("dlq", "attempts_used_up")
+    if is_past_lifetime(delivery, retry, now):
+        return Verdict("dlq", "lifetime_used_up")
+    reason = {"transient": "retry", "throttled": "throttled", "config": "provider_down"}[failure.kind]
+    # These two have just taken the provider out of service, so the next one may start at once.
+    if failure.kind != "transient" and not failure.about_recipient and can_fail_over:
+        return Verdict("queued", reason, now)
+    return Verdict("queued", reason, now + wait_after(failure, retry, delivery.failures))
+
+
+def after_crash(delivery: Delivery, now: float) -> Verdict:
+    """`delivery` was found `sending` at a start, and has this crash counted already."""
+    if delivery.crashes > CRASHES_AS_SUSPECT:
+        return Verdict("dlq", "poison")
+    return Verdict("queued", "interrupted", now)
+
+
+class OwnFault(Failure):
+    """A message that could not be built: no vendor has refused it."""
+
+    def __init__(self, reason: str, words: str) -> None:
+        super().__init__("bad", words)
+        self.reason = reason
