@@ -1,18 +1,37 @@
 """Events for the operator's own app, signed as Standard Webhooks and queued like any message."""
 
-from pydantic import Field
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
 
 from notifyd.fields import Url
 from notifyd.providers import standard_webhooks
 from notifyd.providers.base import Failure, Message, ProviderSettings
 from notifyd.providers.http_provider import HttpProvider
+from notifyd.vocabulary import OPEN, STATUSES
+
+EVENTS = (
+    *(f"delivery.{status}" for status in STATUSES if status not in OPEN),
+    *("consent.opted_out", "consent.opted_in", "address.suppressed", "address.lifted"),
+)
+
+
+def _check_pattern(pattern: str) -> str:
+    if not any(fnmatchcase(event, pattern) for event in EVENTS):
+        raise ValueError(f"matches no event; there are: {', '.join(EVENTS)}")
+    return pattern
 
 
 class CallbackSettings(ProviderSettings):
     type: str = "callback"
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")] = "app"  # waiting events are kept under it
     url: Url
     secret: standard_webhooks.WebhookSecret
-    events: list[str] = Field(default_factory=list)  # none named means all
+    events: list[Annotated[str, AfterValidator(_check_pattern)]] = Field(["*"], min_length=1)
+
+    def wants(self, event: str) -> bool:
+        return any(fnmatchcase(event, pattern) for pattern in self.events)
 
 
 class Callback(HttpProvider[CallbackSettings]):

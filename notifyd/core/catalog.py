@@ -1,0 +1,177 @@
+"""The templates in service: the newest version of each, compiled, from files and from the API."""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import structlog
+
+from notifyd.clock import Clock
+from notifyd.config import Config
+from notifyd.errors import Refusal, StartError, suggest
+from notifyd.locales import fallbacks
+from notifyd.render import Renderer, Template, TemplateError, TemplateFile, TemplateSource, read_folder
+from notifyd.store import Database, Transaction, templates
+from notifyd.store.templates import TemplateVersion
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One template in one locale."""
+
+    stored: TemplateVersion
+    source: TemplateSource
+    template: Template
+
+
+def read_template_files(config: Config) -> tuple[list[TemplateFile], dict[tuple[str, str], str]]:
+    """The good files of `templates_dir`, and what is wrong with each other one, by (id, locale)."""
+    folder = config.server.templates_dir
+    if folder is None:
+        return [], {}
+    found, errors = read_folder(folder)
+    if not (folder.is_dir() and os.access(folder, os.R_OK)):
+        raise StartError(f"server.templates_dir: cannot read the folder {folder}")
+    faults = {(error.id or str(error.path), error.locale or ""): str(error) for error in errors}
+    for file in found:
+        if fault := category_fault(config, file.source):
+            faults[file.id, file.locale] = f"{file.path}: {fault}"
+    return [file for file in found if (file.id, file.locale) not in faults], faults
+
+
+def category_fault(config: Config, source: TemplateSource) -> str | None:
+    if source.category is None or source.category in config.categories:
+        return None
+    return f"category: {source.category!r} is not in the config{suggest(source.category, config.categories)}"
+
+
+def build_renderer(config: Config) -> Renderer:
+    try:
+        return Renderer(config.brand)
+    except TemplateError as error:
+        raise StartError(f"brand: {error}") from None
+
+
+def _by_closeness(by_locale: dict[str, Entry], locale: str | None) -> list[Entry]:
+    """With no default, any language is better than none."""
+    names = fallbacks(locale) if "" in by_locale else [*fallbacks(locale), *sorted(by_locale)]
+    return [by_locale[name] for name in names if name in by_locale]
+
+
+class Catalog:
+    def __init__(self, config: Config, clock: Clock, db: Database) -> None:
+        self._config = config
+        self._clock = clock
+        self._db = db
+        self.renderer = build_renderer(config)
+        self.entries: dict[str, dict[str, Entry]] = {}  # by id, then locale
+
+    async def start(self) -> None:
+        """A broken file stops the start, unless an earlier version of it can stay in service."""
+        for stored in await templates.newest(self._db.searches):
+            if stored.source:
+                try:
+                    self._install(self._entry(stored, TemplateSource.model_validate_json(stored.source)))
+                except (TemplateError, ValueError) as error:
+                    log.error("a stored template no longer compiles", template=stored.id, error=str(error))
+        faults = await self.load_files()
+        fatal = [
+            fault for (name, locale), fault in faults.items() if locale not in self.entries.get(name, {})
+        ]
+        if fatal:
+            raise StartError("\n".join(fatal))
+
+    async def load_files(self) -> dict[tuple[str, str], str]:
+        """Make a version of each file that changed, retire those that have gone, and return the faults."""
+        files, faults = read_template_files(self._config)
+        for file in files:
+            await self._put(file.id, file.locale, file.source, "file")
+        present = {(file.id, file.locale) for file in files} | faults.keys()
+        for entry in [entry for locales in self.entries.values() for entry in locales.values()]:
+            if entry.stored.origin == "file" and (entry.stored.id, entry.stored.locale) not in present:
+                await self._retire(entry)
+        for fault in faults.values():
+            log.error("template refused", error=fault)
+        return faults
+
+    def locales_of(self, template_id: str) -> dict[str, Entry]:
+        if template_id not in self.entries:
+            hint = suggest(template_id, self.entries)
+            raise Refusal(
+                "unknown_template", f"there is no template {template_id!r}{hint}", field="template_id"
+            )
+        return self.entries[template_id]
+
+    def category_of(self, template_id: str) -> str | None:
+        """The default locale's, so that a translation need not repeat it."""
+        by_locale = sorted(self.locales_of(template_id).items())
+        return next((entry.source.category for _, entry in by_locale if entry.source.category), None)
+
+    def closest(self, template_id: str, locale: str | None) -> Entry:
+        return _by_closeness(self.locales_of(template_id), locale)[0]
+
+    def find(self, template_id: str, locale: str | None, channel: str) -> Entry | None:
+        """The closest locale that covers the channel."""
+        entries = _by_closeness(self.entries.get(template_id, {}), locale)
+        return next((entry for entry in entries if channel in entry.template.channels), None)
+
+    async def put(self, template_id: str, locale: str, source: TemplateSource) -> Entry:
+        self._refuse_if_from_file(template_id)
+        if fault := category_fault(self._config, source):
+            raise Refusal("unknown_category", fault, field="category")
+        try:
+            return await self._put(template_id, locale, source, "api")
+        except TemplateError as error:
+            raise Refusal("invalid_template", f"{template_id}: {error}", field=error.field) from None
+
+    async def remove(self, template_id: str, locale: str | None) -> None:
+        """One locale, or all. The versions stay, so a rollback can bring it back."""
+        self._refuse_if_from_file(template_id)
+        for name, entry in list(self.locales_of(template_id).items()):
+            if locale in (None, name):
+                await self._retire(entry)
+
+    def _refuse_if_from_file(self, template_id: str) -> None:
+        if any(entry.stored.origin == "file" for entry in self.entries.get(template_id, {}).values()):
+            raise Refusal(
+                "conflict", f"{template_id} comes from a file, so it is read-only: edit it and reload"
+            )
+
+    async def _put(
+        self, template_id: str, locale: str, source: TemplateSource, origin: Literal["file", "api"]
+    ) -> Entry:
+        current = self.entries.get(template_id, {}).get(locale)
+        if current and current.source == source and current.stored.origin == origin:
+            return current
+        text = source.model_dump_json(exclude_none=True)
+        entry = self._entry(TemplateVersion(template_id, locale, text, origin, self._clock.now()), source)
+
+        async def store(tx: Transaction) -> None:
+            await templates.add(tx, entry.stored)
+            tx.after_commit(partial(self._install, entry))
+
+        await self._db.write(store)
+        return entry
+
+    async def _retire(self, entry: Entry) -> None:
+        old = entry.stored
+
+        def uninstall() -> None:
+            self.entries.get(old.id, {}).pop(old.locale, None)
+            if not self.entries.get(old.id):
+                self.entries.pop(old.id, None)
+
+        async def store(tx: Transaction) -> None:
+            await templates.add(tx, TemplateVersion(old.id, old.locale, None, old.origin, self._clock.now()))
+            tx.after_commit(uninstall)
+
+        await self._db.write(store)
+
+    def _entry(self, stored: TemplateVersion, source: TemplateSource) -> Entry:
+        return Entry(stored, source, self.renderer.compile(source))
+
+    def _install(self, entry: Entry) -> None:
+        self.entries.setdefault(entry.stored.id, {})[entry.stored.locale] = entry

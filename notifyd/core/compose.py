@@ -1,0 +1,129 @@
+"""Turning a delivery into the message that a provider is given. Intake does it too, as a trial."""
+
+from typing import Any
+
+from notifyd.addresses import Mailbox
+from notifyd.config import Config
+from notifyd.core import attachments, links
+from notifyd.core.catalog import Entry
+from notifyd.core.context import Core
+from notifyd.errors import Refusal
+from notifyd.model import Delivery, Device, Notification, User, load
+from notifyd.providers.base import Message
+from notifyd.providers.html_text import html_to_text
+from notifyd.render import Context, MissingVariable, Rendered, RenderError, sms_segments
+
+DERIVED_SUBJECT_LENGTH = 70
+
+
+def template_for(core: Core, notification: Notification, user: User | None, channel: str) -> Entry | None:
+    if not notification.template_id:
+        return None
+    return core.catalog.find(
+        notification.template_id, notification.locale or (user.locale if user else None), channel
+    )
+
+
+def render(
+    entry: Entry,
+    channel: Any,
+    data: dict[str, Any],
+    user: User | None,
+    locale: str | None,
+    leave_url: str | None,
+) -> Rendered:
+    """Raises Refusal if the template cannot be rendered from this data."""
+    person = user or User("")
+    variables = {
+        "id": person.id,
+        "name": person.name or "",
+        "email": person.email or "",
+        "phone": person.phone or "",
+        "locale": person.locale or "",
+        "timezone": person.timezone or "",
+        "attributes": load(person.attributes),
+    }
+    context = Context(
+        data=data,
+        user=variables,
+        locale=locale or person.locale or entry.stored.locale or None,
+        timezone=person.timezone,
+        unsubscribe_url=leave_url,
+    )
+    try:
+        return entry.template.render(channel, context)
+    except MissingVariable as error:
+        detail = f"template {entry.stored.id} needs {error.name!r} for {channel}, and it is missing from data"
+        raise Refusal("missing_variable", detail, field=f"data.{error.name}") from None
+    except RenderError as error:
+        raise Refusal("invalid_template", f"template {entry.stored.id}: {error}", field="data") from None
+
+
+def compose(
+    core: Core,
+    notification: Notification,
+    body: dict[str, Any],
+    delivery: Delivery,
+    user: User | None,
+    device: Device | None,
+    entry: Entry | None,
+) -> Message:
+    """Attachments come without their content. Raises Refusal if no message can be made."""
+    channel, content = delivery.channel, body.get("content", {})
+    leave_url = links.unsubscribe_url(core, notification.category, notification.user_id, delivery.address)
+    if entry:
+        text = render(entry, channel, body.get("data", {}), user, notification.locale, leave_url)
+    elif notification.template_id:
+        raise Refusal(
+            "unknown_template", f"template {notification.template_id} is gone, or has no {channel} part"
+        )
+    else:
+        text = _raw_text(channel, content)
+
+    message = Message(
+        id=delivery.id,
+        channel=channel,
+        address=delivery.address or "",
+        priority=notification.priority,
+        subject=text.subject,
+        body=text.body,
+        ttl=None if delivery.expires_at is None else max(delivery.expires_at - core.clock.now(), 0),
+        sensitive=bool(notification.sensitive),
+    )
+    if channel == "email":
+        message.html = text.html
+        message.recipient_name = (user and user.name) or ""
+        message.sender = core.config.category(notification.category).sender
+        message.reply_to = Mailbox(*body["reply_to"]) if "reply_to" in body else None
+        message.message_id = f"<{delivery.id}@{core.config.mail_domain}>"
+        message.attachments = [attachments.describe(file) for file in body.get("attachments", ())]
+        message.unsubscribe_url = leave_url
+    elif channel == "sms":
+        _check_sms(core.config, message.body)
+    elif channel == "push":
+        ack_url = links.ack_url(core, delivery.id)
+        message.data = {**content.get("data", {}), **({"ack_url": ack_url} if ack_url else {})}
+        message.device_keys = load(device.keys) if device else {}
+    return message
+
+
+def _raw_text(channel: str, content: dict[str, Any]) -> Rendered:
+    subject, body, html = content.get("subject", ""), content.get("body", ""), content.get("html")
+    if html and not body and channel != "email":
+        body = html_to_text(html)
+    if channel == "email" and not subject:
+        subject = body[:1000].strip().partition("\n")[0][:DERIVED_SUBJECT_LENGTH] or "(no subject)"
+    if channel == "sms":
+        subject, body = "", body or subject
+    return Rendered(subject=" ".join(subject.splitlines()), body=body, html=html)
+
+
+def _check_sms(config: Config, text: str) -> None:
+    if not text.strip():
+        raise Refusal("invalid_request", "an SMS needs some text", field="content.body")
+    size, most = sms_segments(text), config.channels.sms.max_segments
+    if size.segments > most:
+        detail = (
+            f"the SMS takes {size.segments} segments in {size.encoding}; channels.sms.max_segments is {most}"
+        )
+        raise Refusal("too_large", detail, field="content.body")

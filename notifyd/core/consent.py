@@ -1,0 +1,51 @@
+"""Recording what people choose, and which addresses are dead."""
+
+from notifyd.core import callbacks
+from notifyd.core.context import Core
+from notifyd.model import Choice
+from notifyd.policy.consent import with_choice
+from notifyd.store import Transaction, choices, suppressions
+from notifyd.store.suppressions import Suppression
+
+
+async def choose(
+    core: Core,
+    tx: Transaction,
+    choice: Choice,
+    source: str,
+    user_id: str | None,
+    address_subjects: list[bytes],
+    address: str | None = None,
+) -> None:
+    """Bind the user and the addresses to a choice. `address` is only for the callback, where it is known."""
+    changed = False
+    for subject in [*([core.signer.user_subject(user_id)] if user_id else []), *address_subjects]:
+        before = await choices.of(tx, subject)
+        after = with_choice(before, choice)
+        if set(after) != set(before):
+            changed = True
+            await choices.replace(tx, subject, after)
+            await choices.record(tx, subject, choice, core.clock.now(), source)
+    if changed:
+        data = {
+            "user_id": user_id,
+            "address": address,
+            "category": choice.category or None,
+            "channel": choice.channel or None,
+            "source": source,
+        }
+        event = "consent.opted_in" if choice.enabled else "consent.opted_out"
+        await callbacks.report(core, tx, event, data, user_id, address)
+
+
+async def suppress(core: Core, tx: Transaction, address: str, reason: str, detail: str) -> None:
+    if await suppressions.add(tx, Suppression(address, reason, detail, core.clock.now())):
+        data = {"address": address, "reason": reason, "detail": detail}
+        await callbacks.report(core, tx, "address.suppressed", data, None, address)
+
+
+async def lift(core: Core, tx: Transaction, address: str) -> bool:
+    lifted = await suppressions.lift(tx, address)
+    if lifted:
+        await callbacks.report(core, tx, "address.lifted", {"address": address}, None, address)
+    return lifted

@@ -1,0 +1,63 @@
+"""The running daemon's parts, handed around as one object."""
+
+from collections.abc import Callable
+from typing import Any
+
+from notifyd.clock import Clock
+from notifyd.config import Config
+from notifyd.core.attachments import Attachments
+from notifyd.core.catalog import Catalog
+from notifyd.model import Delivery, route_name
+from notifyd.providers import provider_class
+from notifyd.providers.base import Provider
+from notifyd.signing import Signer
+from notifyd.store import Database
+from notifyd.vocabulary import PLATFORMS
+
+
+def build_providers(config: Config, clock: Clock) -> dict[str, Provider[Any]]:
+    """Every configured provider by name. A callback is a provider too, named like its route."""
+    providers = {
+        name: provider_class(table.type)(name, table, clock) for name, table in config.providers.items()
+    }
+    for name, table in config.callbacks_by_route.items():
+        from notifyd.providers.callback import Callback
+
+        providers[name] = Callback(name, table, clock)
+    return providers
+
+
+def build_routes(config: Config, providers: dict[str, Provider[Any]]) -> dict[str, list[Provider[Any]]]:
+    """The providers of each route, primary first."""
+    routes = {name: [providers[name]] for name in config.callbacks_by_route}
+    routes["email"] = [providers[name] for name in config.providers_of("email")]
+    routes["sms"] = [providers[name] for name in config.providers_of("sms")]
+    push = [providers[name] for name in config.providers_of("push")]
+    for platform in PLATFORMS:
+        routes[route_name("push", platform)] = [
+            provider for provider in push if platform in provider.platforms
+        ]
+    return routes
+
+
+class Core:
+    def __init__(self, config: Config, clock: Clock, db: Database) -> None:
+        self.config = config
+        self.clock = clock
+        self.db = db
+        self.signer = Signer(db.secret)
+        self.providers = build_providers(config, clock)
+        self.routes = build_routes(config, self.providers)
+        self.catalog = Catalog(config, clock, db)
+        self.attachments = Attachments(clock, db)
+        self.watchers: list[Callable[[Delivery], None]] = []
+
+    def announce(self, delivery: Delivery) -> None:
+        """Tell the dispatcher, the log and any follower of a change that has been committed."""
+        for watcher in self.watchers:
+            watcher(delivery)
+
+    async def close(self) -> None:
+        await self.attachments.janitor.stop()
+        for provider in self.providers.values():
+            await provider.close()

@@ -1,0 +1,13 @@
+"""Lines: the deliveries that must keep their order, being for one recipient in one lane."""
+
+from notifyd.addresses import fold
+from notifyd.core.context import Core
+
+
+def line_of(
+    core: Core, lane: str, user_id: str | None, address: str | None = None, device_id: str | None = None
+) -> int:
+    recipient = (
+        ("device", device_id) if device_id else ("user", user_id) if user_id else ("to", fold(address or ""))
+    )
+    return int.from_bytes(core.signer.digest("line", lane, *recipient)[:8], "big", signed=True)

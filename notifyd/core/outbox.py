@@ -1,0 +1,119 @@
+"""Every change of a delivery's status goes through here, with all that follows from it."""
+
+from functools import partial
+
+from notifyd.core import callbacks
+from notifyd.core.context import Core
+from notifyd.model import Delivery, Notification, load
+from notifyd.policy import fallback
+from notifyd.policy.statuses import REPLAYABLE
+from notifyd.store import Transaction, deliveries, notifications
+from notifyd.vocabulary import OPEN, Status
+
+# On a `sending` delivery, the reason marks a cancel that came too late to stop the call, but stops a retry.
+CANCEL_ASKED = "cancel_asked"
+
+
+async def add(core: Core, tx: Transaction, notification: Notification, planned: list[Delivery]) -> None:
+    await notifications.add(tx, notification)
+    for delivery in planned:
+        delivery.notification_seq = notification.seq
+        await deliveries.add(tx, delivery)
+        tx.after_commit(partial(core.announce, delivery))
+        if delivery.status not in OPEN:
+            await callbacks.report_delivery(core, tx, delivery)
+
+
+async def retry_at(core: Core, tx: Transaction, delivery: Delivery, reason: str, when: float) -> None:
+    """Queue the delivery again, keeping its place in the line."""
+    if delivery.reason == CANCEL_ASKED:
+        await end(core, tx, delivery, "cancelled", "cancelled")
+        return
+    delivery.status, delivery.reason, delivery.next_attempt_at = "queued", reason, when
+    delivery.note(core.clock.now(), "queued", reason=reason, until=round(when, 3))
+    await _save(core, tx, delivery)
+
+
+async def reschedule(
+    core: Core, tx: Transaction, delivery: Delivery, reason: str | None, due_at: float
+) -> None:
+    """Queue the delivery to join its line at another time."""
+    await _set_due(core, tx, delivery, reason, due_at)
+    await _move_fallback(core, tx, delivery)
+
+
+async def end(
+    core: Core, tx: Transaction, delivery: Delivery, status: Status, reason: str, detail: str | None = None
+) -> None:
+    now = core.clock.now()
+    delivery.status, delivery.reason, delivery.next_attempt_at = status, reason, None
+    if status == "delivered":
+        delivery.delivered_at = now
+    delivery.note(now, status, reason=reason, detail=detail)
+    await _save(core, tx, delivery)
+    await callbacks.report_delivery(core, tx, delivery)
+    if status == "delivered" and delivery.fallback_step is not None:
+        await cancel_fallback(core, tx, delivery.notification_seq, keep_step=delivery.fallback_step)
+    elif status != "cancelled":
+        await _move_fallback(core, tx, delivery)
+    if delivery.needs_cleanup:
+        await _clean_up(core, tx, delivery.notification_seq)
+
+
+async def cancel(core: Core, tx: Transaction, delivery: Delivery, reason: str) -> None:
+    """Withdraw a delivery, if it has not ended."""
+    if delivery.status == "queued":
+        await end(core, tx, delivery, "cancelled", reason)
+    elif delivery.status == "sending" and delivery.reason != CANCEL_ASKED:
+        delivery.reason = CANCEL_ASKED
+        delivery.note(core.clock.now(), CANCEL_ASKED, reason=reason)
+        await deliveries.save(tx, delivery)
+
+
+async def cancel_fallback(core: Core, tx: Transaction, notification_seq: int, keep_step: int | None) -> None:
+    """The person has the message, so the other channels of its fallback are not needed."""
+    for sibling in await deliveries.of_notification(tx, notification_seq):
+        if sibling.fallback_step not in (None, keep_step):
+            await cancel(core, tx, sibling, "not_needed")
+
+
+async def _save(core: Core, tx: Transaction, delivery: Delivery) -> None:
+    await deliveries.save(tx, delivery)
+    tx.after_commit(partial(core.announce, delivery))
+
+
+async def _set_due(
+    core: Core, tx: Transaction, delivery: Delivery, reason: str | None, due_at: float
+) -> None:
+    delivery.status, delivery.reason = "queued", reason
+    delivery.due_at = delivery.next_attempt_at = due_at
+    delivery.note(core.clock.now(), "queued", reason=reason, until=round(due_at, 3))
+    await _save(core, tx, delivery)
+
+
+async def _move_fallback(core: Core, tx: Transaction, changed: Delivery) -> None:
+    if changed.fallback_step is None:
+        return
+    notification = await notifications.get(tx, changed.notification_seq)
+    patience = core.config.category(notification.category).fallback_after
+    siblings = await deliveries.of_notification(tx, notification.seq)
+    for delivery, due_at in fallback.due_times(siblings, patience, core.clock.now()):
+        await _set_due(core, tx, delivery, fallback.WAITING, due_at)
+
+
+async def _clean_up(core: Core, tx: Transaction, notification_seq: int) -> None:
+    """Once all deliveries have ended: wipe sensitive content, and drop attachments that no replay can need."""
+    statuses = [delivery.status for delivery in await deliveries.of_notification(tx, notification_seq)]
+    if any(status in OPEN for status in statuses):
+        return
+    notification = await notifications.get(tx, notification_seq)
+    if notification.sensitive:
+        await wipe(core, tx, notification)
+    elif not any(status in REPLAYABLE for status in statuses):
+        await core.attachments.discard(tx, load(notification.body).get("attachments", []))
+
+
+async def wipe(core: Core, tx: Transaction, notification: Notification) -> None:
+    if notification.body:
+        await core.attachments.discard(tx, load(notification.body).get("attachments", []))
+        await notifications.wipe_body(tx, notification.seq)

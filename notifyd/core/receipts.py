@@ -1,0 +1,119 @@
+"""What vendors and apps report after a send. Repeated, reordered, early and unknown reports are all harmless."""
+
+from dataclasses import asdict
+
+from notifyd.core import consent, outbox
+from notifyd.core.context import Core
+from notifyd.core.masking import mask_digits
+from notifyd.model import Choice, Delivery, dump, load
+from notifyd.policy.statuses import receipt_advances
+from notifyd.providers.base import Receipt
+from notifyd.store import Transaction, deliveries, marks, notifications, users
+from notifyd.units import DAY, HOUR
+from notifyd.vocabulary import Status
+
+REPEATS_KNOWN_FOR = 4 * DAY  # longer than any vendor goes on retrying
+EARLY_KEPT_FOR = HOUR  # longer than any call takes
+
+_REPORTED: dict[str, Status] = {
+    "sent": "sent",
+    "delivered": "delivered",
+    "undelivered": "failed",
+    "bounced": "failed",
+}
+
+
+async def apply(core: Core, tx: Transaction, provider: str, receipt: Receipt) -> None:
+    if await _is_repeat(core, tx, provider, receipt):
+        return
+    delivery = await _find(tx, provider, receipt)
+    if delivery is None and receipt.provider_ref and not receipt.delivery_id:
+        # It may have overtaken the vendor's answer to the call, which is where we learn the reference.
+        key = core.signer.digest("early receipt", provider, receipt.provider_ref)
+        early = {**asdict(receipt), "words": mask_digits(receipt.words[:500]), "address": None}
+        await marks.add(tx, key, core.clock.now() + EARLY_KEPT_FOR, dump(early))
+    await _act(core, tx, provider, receipt, delivery)
+
+
+async def link_reference(core: Core, tx: Transaction, provider: str, ref: str, delivery: Delivery) -> None:
+    """Let receipts find the delivery by the vendor's id for it, including those that came before we knew it."""
+    await deliveries.remember_ref(tx, provider, ref, delivery.seq)
+    for note in await marks.notes(tx, core.signer.digest("early receipt", provider, ref), core.clock.now()):
+        await _act(core, tx, provider, Receipt(**load(note)), delivery)
+
+
+async def acknowledge(core: Core, tx: Transaction, delivery: Delivery) -> None:
+    """The app says that the person has it."""
+    if receipt_advances(delivery, "delivered"):
+        await outbox.end(core, tx, delivery, "delivered", "acknowledged")
+
+
+async def mark_dead(core: Core, tx: Transaction, delivery: Delivery, reason: str, words: str) -> None:
+    """Stop sending to the address or device that this delivery used."""
+    if delivery.device_id:
+        device = await users.device(tx, delivery.device_id)
+        # A token that the app has registered again since is alive.
+        if device and device.registered_at <= (delivery.attempted_at or 0):
+            device.disabled_reason = words or reason
+            await users.put_device(tx, device)
+    elif delivery.address:
+        await consent.suppress(core, tx, delivery.address, reason, words)
+
+
+async def _is_repeat(core: Core, tx: Transaction, provider: str, receipt: Receipt) -> bool:
+    if not (receipt.event_id or receipt.delivery_id or receipt.provider_ref):
+        return False  # nothing tells a second STOP from a repeat of the first
+    identity = (receipt.kind, receipt.event_id, receipt.delivery_id, receipt.provider_ref, receipt.address)
+    key, now = core.signer.digest("receipt", provider, *identity), core.clock.now()
+    if await marks.notes(tx, key, now):
+        return True
+    await marks.add(tx, key, now + REPEATS_KNOWN_FOR, "")
+    return False
+
+
+async def _find(tx: Transaction, provider: str, receipt: Receipt) -> Delivery | None:
+    """Only a delivery that this provider was given: one vendor's key does not speak for another's messages."""
+    delivery = await deliveries.by_id(tx, receipt.delivery_id) if receipt.delivery_id else None
+    if delivery and any(
+        event == "attempt" and said["provider"] == provider for _, event, said in delivery.events()
+    ):
+        return delivery
+    return await deliveries.by_ref(tx, provider, receipt.provider_ref) if receipt.provider_ref else None
+
+
+async def _act(
+    core: Core, tx: Transaction, provider: str, receipt: Receipt, delivery: Delivery | None
+) -> None:
+    words = " ".join(receipt.words[:500].split())
+    notification = await notifications.get(tx, delivery.notification_seq) if delivery else None
+    if not notification or notification.sensitive:
+        words = mask_digits(words)
+    # The vendor's word first: the delivery's address may have been changed for a later attempt.
+    address = receipt.address or (delivery and delivery.address)
+
+    if delivery:
+        delivery.note(
+            core.clock.now(), "receipt", provider=provider, reason=receipt.kind, detail=words or None
+        )
+        reported = _REPORTED.get(receipt.kind)
+        if reported and receipt_advances(delivery, reported):
+            delivery.provider_ref = delivery.provider_ref or receipt.provider_ref
+            if reported == "failed":
+                delivery.last_error = words or receipt.kind
+            await outbox.end(
+                core, tx, delivery, reported, receipt.kind if reported == "failed" else "receipt"
+            )
+        await deliveries.save(tx, delivery)
+
+    if receipt.kind == "bounced" and delivery and delivery.device_id:
+        await mark_dead(core, tx, delivery, "bounced", words)
+    elif not address:
+        return
+    elif receipt.kind in ("bounced", "stop"):
+        await consent.suppress(core, tx, address, receipt.kind, words)
+    elif receipt.kind == "start":
+        await consent.lift(core, tx, address)
+    elif receipt.kind == "complaint":
+        user_id = notification.user_id if notification else None
+        subjects = [core.signer.address_subject(address)]
+        await consent.choose(core, tx, Choice("", "", False), "complaint", user_id, subjects, address)

@@ -1,0 +1,1 @@
+"""What callers ask for: sending, cancelling, replaying, and changes to users."""

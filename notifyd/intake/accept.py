@@ -1,0 +1,133 @@
+"""Accepting a notification: from a checked request to a synced commit."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from notifyd.core import Core, outbox
+from notifyd.core.attachments import StoredFile
+from notifyd.errors import Refusal
+from notifyd.intake import limits
+from notifyd.intake.plan import Order, check_messages, plan_deliveries, read_order, suppress
+from notifyd.intake.request import SendRequest
+from notifyd.intake.users import require_user
+from notifyd.model import Notification, dump, new_id
+from notifyd.store import Rank, Reader, Transaction, notifications
+
+RANKS = {"high": Rank.URGENT, "normal": Rank.NORMAL, "low": Rank.BULK}
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    notification: Notification
+    replayed: bool = False  # its idempotency key had been seen
+
+
+async def accept(core: Core, request: SendRequest, caller: str) -> Accepted:
+    """Raises Refusal, in which case nothing is stored: not even the idempotency key."""
+    request_hash = await _hash_request(core, request)
+    try:
+        order = read_order(core, request, caller, request_hash)
+    except Refusal:
+        # A caller's retry gets its first answer, even if the template or category has gone since.
+        if seen := await _seen_before(core.db.lookups, request, caller, request_hash):
+            return seen
+        raise
+    if request.attachments:
+        return await _accept_with_files(core, order)
+    return await core.db.write(partial(store, core, order, []), RANKS[order.priority])
+
+
+async def _accept_with_files(core: Core, order: Order) -> Accepted:
+    if seen := await _seen_before(core.db.lookups, order.request, order.caller, order.request_hash):
+        return seen
+    files: list[StoredFile] = []
+    is_kept = False
+    try:
+        for file in order.request.attachments or ():
+            files.append(await core.attachments.upload(file.filename, file.guess_type(), file.content))
+        accepted = await core.db.write(partial(store, core, order, files), RANKS[order.priority])
+        is_kept = not accepted.replayed and not accepted.notification.reason
+        return accepted
+    except asyncio.CancelledError:
+        is_kept = True  # the commit may yet happen; if not, the uploads time out
+        raise
+    finally:
+        if not is_kept:
+            await core.db.write(partial(core.attachments.discard, files=files))
+
+
+async def store(core: Core, order: Order, files: list[StoredFile], tx: Transaction) -> Accepted:
+    request = order.request
+    if seen := await _seen_before(tx, request, order.caller, order.request_hash):
+        return seen
+    user = await require_user(tx, request.user_id) if request.user_id else None
+    now = core.clock.now()
+    notification = Notification(
+        new_id(now),
+        now,
+        order.caller,
+        order.category_name,
+        order.priority,
+        user_id=request.user_id,
+        template_id=request.template_id,
+        locale=request.locale,
+        send_at=request.send_at,
+        idempotency_key=request.idempotency_key,
+        request_hash=order.request_hash,
+        sensitive=order.category.sensitive,
+    )
+    body = _body(request, files)
+    plan = await plan_deliveries(core, tx, order, notification, user)
+    check_messages(core, plan, notification, body, user)
+    if plan.queued and await limits.is_duplicate(core, tx, order, notification):
+        for delivery in plan.queued:
+            suppress(delivery, "duplicate", now)
+        plan.skipped.clear()
+
+    if plan.queued:
+        await limits.count_against_limit(core, tx, order, notification, plan.queued)
+        await core.attachments.keep(tx, files)
+        notification.body = dump(body)
+    else:
+        notification.reason = plan.reason()
+    notification.skipped = dump(plan.skipped) if plan.skipped else None
+    await outbox.add(core, tx, notification, plan.deliveries)
+    return Accepted(notification)
+
+
+def _body(request: SendRequest, files: list[StoredFile]) -> dict[str, Any]:
+    parts = {
+        "content": request.content and request.content.stored(),
+        "data": request.data,
+        "reply_to": request.reply_to and [request.reply_to.name, request.reply_to.address],
+        "attachments": files,
+    }
+    return {name: part for name, part in parts.items() if part}
+
+
+async def _hash_request(core: Core, request: SendRequest) -> bytes | None:
+    """The same for the same request, however its JSON was spelt or ordered."""
+    if not request.idempotency_key:
+        return None
+    fields = {name: value for name, value in vars(request).items() if value is not None}
+    if files := request.attachments:
+        fields["attachments"] = await asyncio.to_thread(lambda: [file.fingerprint() for file in files])
+    return core.signer.digest("request", json.dumps(to_jsonable_python(fields), sort_keys=True))
+
+
+async def _seen_before(
+    db: Reader, request: SendRequest, caller: str, request_hash: bytes | None
+) -> Accepted | None:
+    key = request.idempotency_key
+    earlier = await notifications.by_idempotency_key(db, caller, key) if key else None
+    if earlier and earlier.request_hash != request_hash:
+        detail = (
+            f"this idempotency key was used for another request, which became {earlier.id}; use a new key"
+        )
+        raise Refusal("idempotency_conflict", detail, field="idempotency_key")
+    return Accepted(earlier, replayed=True) if earlier else None

@@ -1,0 +1,193 @@
+"""Changing a message after it was accepted: cancel, acknowledge, and fix, replay or drop a dead letter."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from notifyd.core import Core, outbox, receipts
+from notifyd.core.compose import compose, template_for
+from notifyd.core.lines import line_of
+from notifyd.errors import Refusal, invalid
+from notifyd.fields import Strict
+from notifyd.intake.request import Content, To, check_data
+from notifyd.intake.users import clean_phone_field
+from notifyd.model import Delivery, Notification, dump, load
+from notifyd.policy.statuses import REPLAYABLE
+from notifyd.store import Rank, Transaction, deliveries, notifications, search, uploads, users
+
+LETTERS_PER_STEP = 100
+
+
+class Fix(Strict):
+    content: Content | None = None
+    data: dict[str, Any] | None = None
+    to: To | None = None
+
+
+@dataclass(slots=True)
+class Tally:
+    done: int = 0
+    skipped: list[dict[str, str]] = field(default_factory=list)  # each with id and reason
+
+
+async def cancel(core: Core, notification: Notification) -> None:
+    async def store(tx: Transaction) -> None:
+        found = await deliveries.of_notification(tx, notification.seq)
+        if not any(delivery.status in ("queued", "sending", "cancelled") for delivery in found):
+            raise Refusal("conflict", "nothing is left to cancel: every delivery has ended")
+        for delivery in found:
+            await outbox.cancel(core, tx, delivery, "cancelled")
+
+    await core.db.write(store, Rank.CONSENT)
+
+
+async def acknowledge(core: Core, notification: Notification, delivery_id: str | None) -> None:
+    """Without a delivery's id: its pushes if any went out, else whatever did."""
+
+    async def store(tx: Transaction) -> None:
+        found = await deliveries.of_notification(tx, notification.seq)
+        if delivery_id and delivery_id not in (delivery.id for delivery in found):
+            raise Refusal("not_found", "the notification has no such delivery", field="delivery_id")
+        out = [delivery for delivery in found if delivery.status in ("sending", "sent", "delivered")]
+        if delivery_id:
+            confirmed = [delivery for delivery in found if delivery.id == delivery_id]
+        else:
+            confirmed = [delivery for delivery in out if delivery.channel == "push"] or out
+        if not any(delivery.attempts for delivery in confirmed or found):
+            raise Refusal("conflict", "nothing has been sent yet, so there is nothing to acknowledge")
+        for delivery in confirmed:
+            await receipts.acknowledge(core, tx, delivery)
+        if not confirmed:
+            await outbox.cancel_fallback(core, tx, notification.seq, keep_step=None)
+
+    await core.db.write(store, Rank.URGENT)
+
+
+async def fix(core: Core, delivery_id: str, change: Fix) -> None:
+    """New content replaces the parts given, and new data the keys given, for the whole notification."""
+    check_data(change.data, "data")
+
+    async def store(tx: Transaction) -> None:
+        delivery = await deliveries.by_id(tx, delivery_id)
+        if delivery is None:
+            raise Refusal("not_found", f"there is no delivery {delivery_id!r}")
+        if obstacle := await _replay_obstacle(tx, delivery):
+            raise Refusal("conflict", f"this delivery cannot be fixed: {obstacle}")
+        notification = await notifications.get(tx, delivery.notification_seq)
+        body = load(notification.body)
+        if change.data:
+            body["data"] = body.get("data", {}) | change.data
+            check_data(body["data"], "data")
+        if change.content:
+            _change_content(notification, body, change.content)
+        if change.to:
+            _change_address(core, notification, delivery, change.to)
+
+        user = await users.get(tx, notification.user_id) if notification.user_id else None
+        entry = template_for(core, notification, user, delivery.channel)
+        compose(core, notification, body, delivery, user, None, entry)  # as a trial
+        notification.body = dump(body)
+        await notifications.save_fix(tx, notification)
+        delivery.note(core.clock.now(), "fixed", detail=", ".join(sorted(change.model_fields_set)))
+        await deliveries.save(tx, delivery)
+
+    await core.db.write(store)
+
+
+def _change_content(notification: Notification, body: dict[str, Any], content: Content) -> None:
+    if notification.template_id and content.has_text:
+        if not (content.body or content.html):
+            raise invalid("content.body", "content takes the place of the template, so it needs a body")
+        notification.template_id = None
+    given = {name: getattr(content, name) for name in content.model_fields_set}
+    if content.body and "html" not in given:
+        given["html"] = None  # or readers would still see the old text
+    body["content"] = {name: part for name, part in (body.get("content", {}) | given).items() if part}
+
+
+def _change_address(core: Core, notification: Notification, delivery: Delivery, to: To) -> None:
+    if delivery.channel == "email" and to.email:
+        delivery.address = to.email
+    elif delivery.channel == "sms" and to.phone:
+        delivery.address = clean_phone_field(core, to.phone, "to.phone")
+    else:
+        raise invalid("to", f"this is a {delivery.channel} delivery, and no address for that is given")
+    delivery.pinned = True
+    delivery.line = line_of(core, delivery.lane, notification.user_id, delivery.address)
+
+
+async def _replay_obstacle(tx: Transaction, delivery: Delivery) -> str | None:
+    if delivery.status not in REPLAYABLE:
+        return f"it is {delivery.status}"
+    notification = await notifications.get(tx, delivery.notification_seq)
+    if notification.sensitive:
+        return "its category is sensitive, so its content is not kept"
+    if notification.body is None:
+        return "its content has been erased"
+    for file in load(notification.body).get("attachments", ()):
+        if not await uploads.is_kept(tx, file["id"]):
+            return "its attachments were removed once it had been sent"
+    return None
+
+
+async def replay_one(core: Core, tx: Transaction, delivery: Delivery) -> str | None:
+    """Returns why not, if it cannot be replayed. It keeps its `ttl`, so it may expire at once."""
+    if obstacle := await _replay_obstacle(tx, delivery):
+        return obstacle
+    now = core.clock.now()
+    delivery.note(now, "replayed")
+    delivery.attempts_used = delivery.failures = delivery.crashes = 0
+    delivery.failed_at = delivery.delivered_at = None
+    await outbox.reschedule(core, tx, delivery, "replayed", now)
+    return None
+
+
+async def drop_one(core: Core, tx: Transaction, delivery: Delivery) -> str | None:
+    if delivery.status != "dlq":
+        return f"it is {delivery.status}"
+    await outbox.end(core, tx, delivery, "cancelled", "dropped")
+    return None
+
+
+Action = Callable[[Core, Transaction, Delivery], Awaitable[str | None]]
+
+
+async def apply_to_letters(core: Core, action: Action, chosen: list[str] | search.Filter) -> Tally:
+    """Replay or drop the dead letters with these ids, or all that match, in bounded steps."""
+    tally = Tally()
+
+    async def step(seqs: list[int], tx: Transaction) -> list[tuple[str, str | None]]:
+        found = [await deliveries.get(tx, seq) for seq in seqs]
+        return [(delivery.id, await action(core, tx, delivery)) for delivery in found if delivery]
+
+    pages = _by_ids(core, chosen, tally) if isinstance(chosen, list) else _by_filter(core, chosen)
+    async for seqs in pages:
+        for delivery_id, obstacle in await core.db.write(partial(step, seqs), Rank.BULK):
+            if obstacle is None:
+                tally.done += 1
+            elif len(tally.skipped) < 1000:
+                tally.skipped.append({"id": delivery_id, "reason": obstacle})
+    return tally
+
+
+async def _by_ids(core: Core, ids: list[str], tally: Tally) -> AsyncIterator[list[int]]:
+    """An id is a delivery's, or a notification's for all its dead letters. They go in their order of arrival."""
+    db, seqs = core.db.searches, set[int]()
+    for given in dict.fromkeys(ids):
+        notification = await notifications.by_id(db, given.partition("-")[0])
+        siblings = await deliveries.of_notification(db, notification.seq) if notification else []
+        found = [d for d in siblings if d.id == given or (d.notification_id == given and d.status == "dlq")]
+        seqs.update(delivery.seq for delivery in found)
+        if not found:
+            tally.skipped.append({"id": given, "reason": "there is no such dead letter"})
+    ordered = sorted(seqs)
+    for start in range(0, len(ordered), LETTERS_PER_STEP):
+        yield ordered[start : start + LETTERS_PER_STEP]
+
+
+async def _by_filter(core: Core, wanted: search.Filter) -> AsyncIterator[list[int]]:
+    wanted, after = replace(wanted, status=wanted.status or "dlq"), None
+    while page := await search.find_deliveries(core.db.searches, wanted, after, LETTERS_PER_STEP):
+        yield [seq for _, seq in page]
+        after = page[-1]

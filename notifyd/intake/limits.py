@@ -1,0 +1,59 @@
+"""Two guards against too many messages to one person: duplicates, and a category's `limit`."""
+
+import json
+
+from notifyd.addresses import fold
+from notifyd.core import Core
+from notifyd.errors import Refusal
+from notifyd.intake.plan import Order
+from notifyd.model import Delivery, Notification
+from notifyd.store import Transaction, marks
+
+
+def _recipient(order: Order) -> list[str]:
+    user_id = order.request.user_id
+    return ["user", user_id] if user_id else ["to", *map(fold, order.pinned.values())]
+
+
+def _dedup_identity(order: Order) -> list[object] | None:
+    request, fields = order.request, order.category.dedup_fields
+    if request.dedup_key:
+        return ["key", request.dedup_key]
+    data = request.data or (request.content and request.content.data) or {}
+    values = [data.get(name) for name in fields]
+    if all(value is None for value in values):
+        return None  # nothing says that two such messages are the same, and guessing would lose one
+    texts = [value if isinstance(value, str) else json.dumps(value, sort_keys=True) for value in values]
+    return ["fields", request.template_id, *texts]
+
+
+async def is_duplicate(core: Core, tx: Transaction, order: Order, notification: Notification) -> bool:
+    """Whether the same thing went to this recipient within the window. If not, this one opens the window."""
+    identity = _dedup_identity(order)
+    if identity is None:
+        return False
+    key, now = (
+        core.signer.digest("dedup", _recipient(order), order.category_name, identity),
+        notification.created_at,
+    )
+    if await marks.notes(tx, key, now):
+        return True
+    await marks.add(tx, key, now + order.category.dedup_window, notification.id)
+    return False
+
+
+async def count_against_limit(
+    core: Core, tx: Transaction, order: Order, notification: Notification, queued: list[Delivery]
+) -> None:
+    limit, now = order.category.limit, notification.created_at
+    if limit is None:
+        return
+    for channel, delivery in {delivery.channel: delivery for delivery in queued}.items():
+        recipient = (
+            ["user", notification.user_id] if notification.user_id else ["to", fold(delivery.address or "")]
+        )
+        key = core.signer.digest("limit", recipient, order.category_name, channel)
+        if free_at := await marks.full_until(tx, key, now, int(limit.count)):
+            detail = f"{order.category_name} allows one recipient {limit} by {channel}"
+            raise Refusal("rate_limited", detail, field="category", retry_after=free_at - now)
+        await marks.add(tx, key, now + limit.seconds, notification.id)

@@ -1,0 +1,223 @@
+"""From a request to its deliveries: the category, the channels, the addresses and the times."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from notifyd.config import GENERAL, Category
+from notifyd.core import Core, screening
+from notifyd.core.compose import compose, template_for
+from notifyd.core.lines import line_of
+from notifyd.errors import Refusal, invalid, suggest
+from notifyd.intake.request import SendRequest
+from notifyd.intake.users import clean_phone_field
+from notifyd.model import Delivery, Device, Notification, User, lane_name, route_name
+from notifyd.policy import fallback
+from notifyd.policy.channels import ChannelChoice, choose_channels
+from notifyd.policy.quiet_hours import held_until
+from notifyd.store import Transaction, users
+from notifyd.vocabulary import Channel, Priority
+
+# Reasons for leaving a channel out that concern the set-up, not this person's wishes.
+_NOT_AVAILABLE = ("no_address", "no_provider", "not_in_template")
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """A request with all that the config adds to it."""
+
+    request: SendRequest
+    caller: str
+    request_hash: bytes | None
+    category_name: str
+    category: Category
+    priority: Priority
+    pinned: dict[Channel, str]
+    choice: ChannelChoice
+
+
+@dataclass(slots=True)
+class Plan:
+    deliveries: list[Delivery] = field(default_factory=list)
+    devices: dict[str | None, Device] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)  # channels with no delivery, and why
+
+    @property
+    def queued(self) -> list[Delivery]:
+        return [delivery for delivery in self.deliveries if delivery.status == "queued"]
+
+    def reason(self) -> str:
+        """Why nothing will be sent. A person's own choice says more than a missing address."""
+        reasons = [*(delivery.reason or "" for delivery in self.deliveries), *self.skipped.values()]
+        order = ("duplicate", "", *_NOT_AVAILABLE)
+        return min(
+            reasons, key=lambda reason: order.index(reason) if reason in order else 1, default="no_address"
+        )
+
+
+def require_category(core: Core, name: str) -> Category:
+    known = core.config.categories
+    if name not in known:
+        hint = suggest(name, known) or f"; declared: {', '.join(known)}"
+        raise Refusal("unknown_category", f"category {name!r} is not in the config{hint}", field="category")
+    return known[name]
+
+
+def read_order(core: Core, request: SendRequest, caller: str, request_hash: bytes | None) -> Order:
+    own = core.catalog.category_of(request.template_id) if request.template_id else None
+    name = request.category or own or GENERAL
+    category = require_category(core, name)
+    if own and name != own:
+        raise invalid(
+            "category", f"template {request.template_id} belongs to {own!r}; leave the category out"
+        )
+
+    pinned: dict[Channel, str] = {}
+    if request.to and request.to.email:
+        pinned["email"] = request.to.email
+    if request.to and request.to.phone:
+        pinned["sms"] = clean_phone_field(core, request.to.phone, "to.phone")
+
+    configured = core.config.usable_channels
+    choice = choose_channels(request.channels, category, configured, pinned, is_raw=not request.template_id)
+    lacking = [channel for channel in choice.channels if channel not in configured]
+    if not configured or (lacking and (request.channels or len(lacking) == len(choice.channels))):
+        channel = lacking[0] if lacking else "email"
+        detail = f"{channel} has no provider; name one under [channels.{channel}] in the config"
+        raise Refusal("no_provider", detail, field="channels")
+    if request.attachments:
+        if "email" not in choice.channels:
+            raise invalid("attachments", "only email carries attachments, and this would not go by email")
+        if choice.mode == "first":
+            choice = ChannelChoice(["email"], "first")
+    return Order(
+        request, caller, request_hash, name, category, request.priority or category.priority, pinned, choice
+    )
+
+
+async def plan_deliveries(
+    core: Core, tx: Transaction, order: Order, notification: Notification, user: User | None
+) -> Plan:
+    plan, now = Plan(), notification.created_at
+    dropped: list[Delivery] = []
+    step = 0
+    for channel in order.choice.channels:
+        drafts = await _draft(core, tx, order, notification, user, channel, plan)
+        usable = [delivery for delivery in drafts if delivery.status == "queued"]
+        if not usable:
+            dropped.append(drafts[0])
+            continue
+        for delivery in usable:
+            _schedule(order, user, delivery, now, step)
+        plan.deliveries += usable
+        step += 1
+        if order.choice.mode == "first":
+            break
+
+    # A channel that was named gets a record; so does a refused address when nothing else is sent, since
+    # that is what a support person will search for.
+    for delivery in dropped:
+        if order.request.channels or (step == 0 and delivery.reason not in _NOT_AVAILABLE):
+            plan.deliveries.append(delivery)
+        elif delivery.reason != "no_provider" and (delivery.reason != "not_in_template" or step == 0):
+            plan.skipped[delivery.channel] = delivery.reason or ""
+    for number, delivery in enumerate(plan.deliveries, 1):
+        delivery.id = f"{notification.id}-{number}"
+    return plan
+
+
+async def _draft(
+    core: Core,
+    tx: Transaction,
+    order: Order,
+    notification: Notification,
+    user: User | None,
+    channel: Channel,
+    plan: Plan,
+) -> list[Delivery]:
+    """One delivery for each address or device on this channel: at least one, if only to say why not."""
+    now = notification.created_at
+
+    def draft(address: str | None, device: Device | None = None) -> Delivery:
+        lane = lane_name(route_name(channel, device.platform if device else None), order.priority)
+        device_id = device.id if device else None
+        line = line_of(core, lane, notification.user_id, address, device_id)
+        return Delivery(
+            "",
+            channel,
+            lane,
+            line,
+            "queued",
+            now,
+            address=address,
+            pinned=channel in order.pinned,
+            device_id=device_id,
+        )
+
+    if channel not in core.config.usable_channels:
+        return [suppress(draft(None), "no_provider", now)]
+    if notification.template_id and not template_for(core, notification, user, channel):
+        return [suppress(draft(None), "not_in_template", now)]
+    if channel == "push":
+        devices = (
+            [device for device in await users.devices(tx, user.id) if not device.disabled_reason]
+            if user
+            else []
+        )
+        plan.devices.update((device.id, device) for device in devices)
+        drafts = [draft(device.token, device) for device in devices]
+    else:
+        address = order.pinned.get(channel) or (user and user.address_for(channel))
+        drafts = [draft(address)] if address else []
+
+    for delivery in drafts:
+        if not core.routes[delivery.route]:
+            suppress(delivery, "no_provider", now)
+        elif reason := await screening.objection(
+            core, tx, order.category_name, user, channel, delivery.address or ""
+        ):
+            suppress(delivery, reason, now)
+    return drafts or [suppress(draft(None), "no_address", now)]
+
+
+def _schedule(order: Order, user: User | None, delivery: Delivery, now: float, step: int) -> None:
+    request, category = order.request, order.category
+    if request.send_at and request.send_at > now:
+        delivery.due_at, delivery.reason = request.send_at, "scheduled"
+    if quiet_end := held_until(user, category, order.priority, delivery.due_at):
+        delivery.due_at, delivery.reason = quiet_end, "quiet_hours"
+    if order.choice.mode == "fallback":
+        delivery.fallback_step = step
+        if step:
+            delivery.due_at, delivery.reason = (
+                delivery.due_at + step * category.fallback_after,
+                fallback.WAITING,
+            )
+    if ttl := request.ttl or category.ttl:
+        delivery.expires_at = (request.send_at or now) + ttl
+    delivery.next_attempt_at = delivery.due_at
+    delivery.needs_cleanup = category.sensitive or bool(request.attachments)
+    if delivery.reason:
+        delivery.note(now, "queued", reason=delivery.reason, until=round(delivery.due_at, 3))
+
+
+def suppress(delivery: Delivery, reason: str, now: float) -> Delivery:
+    """End a delivery that has not been stored yet."""
+    delivery.status, delivery.reason, delivery.next_attempt_at = "suppressed", reason, None
+    delivery.history = ""
+    delivery.note(now, "suppressed", reason=reason)
+    return delivery
+
+
+def check_messages(
+    core: Core, plan: Plan, notification: Notification, body: dict[str, Any], user: User | None
+) -> None:
+    """Build each message as a trial, so that the caller hears now of what could never be sent."""
+    for delivery in {delivery.lane: delivery for delivery in plan.queued}.values():
+        entry = template_for(core, notification, user, delivery.channel)
+        message = compose(
+            core, notification, body, delivery, user, plan.devices.get(delivery.device_id), entry
+        )
+        if delivery.device_id:
+            message.address = ""  # checked when it was registered; one stale device must not refuse the rest
+        for provider in core.routes[delivery.route]:
+            provider.check(message)

@@ -1,0 +1,78 @@
+"""Consent as callers give it: preferences, unsubscribes and resubscribes."""
+
+from typing import Self
+
+from pydantic import StrictBool, model_validator
+
+from notifyd.core import Core, consent
+from notifyd.core.links import Recipient
+from notifyd.errors import invalid
+from notifyd.fields import Strict
+from notifyd.intake.plan import require_category
+from notifyd.intake.request import Key, To
+from notifyd.intake.users import clean_phone_field, require_user
+from notifyd.model import Choice
+from notifyd.store import Rank, Transaction, users
+from notifyd.vocabulary import Channel
+
+
+class Preference(Strict):
+    category: Key | None = None
+    channel: Channel
+    enabled: StrictBool
+
+
+class Subscription(Strict):
+    user_id: Key | None = None
+    to: To | None = None
+    category: Key | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.user_id or (self.to and (self.to.email or self.to.phone))):
+            raise invalid("user_id", "name a user, or give `to` with an address")
+        return self
+
+
+def _category(core: Core, name: str | None) -> str:
+    if name:
+        require_category(core, name)
+    return name or ""
+
+
+async def set_preference(core: Core, user_id: str, preference: Preference, source: str) -> None:
+    choice = Choice(_category(core, preference.category), preference.channel, preference.enabled)
+
+    async def store(tx: Transaction) -> None:
+        await require_user(tx, user_id)
+        await consent.choose(core, tx, choice, source, user_id, [])
+
+    await core.db.write(store, Rank.CONSENT)
+
+
+async def set_subscription(core: Core, asked: Subscription, enabled: bool, source: str) -> None:
+    """Binds the user and their addresses, so that no new id or bare-address send gets round it."""
+    choice = Choice(_category(core, asked.category), "", enabled)
+    to = asked.to or To()
+    given = [to.email, to.phone and clean_phone_field(core, to.phone, "to.phone")]
+
+    async def store(tx: Transaction) -> None:
+        user = await require_user(tx, asked.user_id) if asked.user_id else None
+        addresses = [address for address in ([*given, user.email, user.phone] if user else given) if address]
+        subjects = [core.signer.address_subject(address) for address in addresses]
+        await consent.choose(core, tx, choice, source, asked.user_id, subjects, next(iter(addresses), None))
+
+    await core.db.write(store, Rank.CONSENT)
+
+
+async def follow_link(core: Core, recipient: Recipient, choice: Choice, source: str) -> None:
+    """A choice made through a link in a mail binds that mail's address, and its user."""
+
+    async def store(tx: Transaction) -> None:
+        subjects = [recipient.address_subject] if recipient.address_subject else []
+        user = await users.get(tx, recipient.user_id) if recipient.user_id else None
+        if recipient.user_id and not user:  # erased: bind the id without storing it anew
+            subjects.append(core.signer.user_subject(recipient.user_id))
+        await consent.choose(core, tx, choice, source, user.id if user else None, subjects)
+
+    await core.db.write(store, Rank.CONSENT)

@@ -1,0 +1,170 @@
+"""A request to send, with its limits."""
+
+import binascii
+import hashlib
+import mimetypes
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic_core import to_json
+
+from notifyd.config.schema import Channels
+from notifyd.errors import Refusal
+from notifyd.fields import Duration, Email, MailboxField, Strict, Time
+from notifyd.locales import clean_locale
+from notifyd.vocabulary import Priority
+
+KB = 1024
+MB = 1024 * KB
+MOST_ATTACHMENT_BYTES = 25 * MB
+MOST_ATTACHMENTS = 100
+MOST_CONTENT_BYTES = MB
+MOST_DATA_BYTES = 256 * KB
+MOST_DATA_LEVELS = 32
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_TOKEN = r"[\w!#$&^.+-]+"
+_CONTENT_TYPE = re.compile(rf'{_TOKEN}/{_TOKEN}(; ?{_TOKEN}=({_TOKEN}|"[ !#-\[\]-~]*"))*', re.ASCII)
+
+
+def _one_line(text: str) -> str:
+    if _CONTROL.search(text):
+        raise ValueError("use one line, with no control characters")
+    return text
+
+
+def _number_as_text(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+def _decode(text: object) -> bytes:
+    if not isinstance(text, str):
+        raise ValueError("use a base64 string")
+    try:
+        # Many encoders break their output into lines.
+        return binascii.a2b_base64(text.replace("\n", "").replace("\r", ""), strict_mode=True)
+    except ValueError as error:
+        raise ValueError(f"is not base64: {error}") from None
+
+
+def _check_content_type(text: str) -> str:
+    if not _CONTENT_TYPE.fullmatch(text):
+        raise ValueError('use a MIME type, such as "application/pdf"')
+    return text
+
+
+Line = Annotated[str, Field(max_length=255), AfterValidator(_one_line)]
+Key = Annotated[
+    str, Field(min_length=1, max_length=255), AfterValidator(_one_line), BeforeValidator(_number_as_text)
+]
+Locale = Annotated[str, Field(max_length=35), AfterValidator(clean_locale)]
+
+
+def check_data(data: dict[str, Any] | None, field: str) -> None:
+    """Raises Refusal, not ValueError, because being over a size limit has a status of its own."""
+    if not data:
+        return
+    text = to_json(data, inf_nan_mode="constants")
+    if len(text) > MOST_DATA_BYTES:
+        raise Refusal("too_large", f"{field}: is over the limit of {MOST_DATA_BYTES // KB} KB", field=field)
+    if text.count(b"{") + text.count(b"[") <= MOST_DATA_LEVELS:
+        return
+    level: list[Any] = [data]
+    for _ in range(MOST_DATA_LEVELS):
+        values = (value for item in level for value in (item.values() if isinstance(item, dict) else item))
+        level = [value for value in values if isinstance(value, dict | list)]
+    if level:
+        raise Refusal("too_large", f"{field}: is nested deeper than {MOST_DATA_LEVELS} levels", field=field)
+
+
+class To(Strict):
+    email: Email | None = None
+    phone: Line | None = None  # read on intake, where the default region is known
+
+
+class Content(Strict):
+    subject: str | None = Field(None, max_length=2000)
+    body: str | None = None
+    html: str | None = None
+    data: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        check_data(self.data, "content.data")
+        if sum(len(text.encode()) for text in (self.body, self.html) if text) > MOST_CONTENT_BYTES:
+            detail = f"content: is over the limit of {MOST_CONTENT_BYTES // MB} MB; send it as an attachment"
+            raise Refusal("too_large", detail, field="content")
+        return self
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.subject or self.body or self.html)
+
+    def stored(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value}
+
+
+class File(Strict):
+    filename: Annotated[Line, Field(min_length=1)]
+    content_type: Annotated[Line, AfterValidator(_check_content_type)] | None = None
+    content: Annotated[
+        bytes, PlainValidator(_decode), WithJsonSchema({"type": "string", "contentEncoding": "base64"})
+    ]
+
+    def guess_type(self) -> str:
+        guessed, compression = mimetypes.guess_type(self.filename)
+        return self.content_type or (not compression and guessed) or "application/octet-stream"
+
+    def fingerprint(self) -> list[str | None]:
+        return [self.filename, self.content_type, hashlib.sha256(self.content).hexdigest()]
+
+
+class SendRequest(Strict):
+    user_id: Key | None = None
+    to: To | None = None
+    category: Key | None = None
+    priority: Priority | None = None
+    channels: Channels | None = None
+    template_id: Key | None = None
+    data: dict[str, Any] | None = None
+    locale: Locale | None = None
+    content: Content | None = None
+    reply_to: MailboxField | None = None
+    attachments: list[File] | None = Field(None, max_length=MOST_ATTACHMENTS)
+    idempotency_key: Key | None = None
+    dedup_key: Key | None = None
+    send_at: Time | None = None
+    ttl: Duration | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_channel_is_a_list(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and "channel" in fields:
+            fields = dict(fields)
+            if (channel := fields.pop("channel")) is not None:
+                if fields.get("channels") is not None:
+                    raise Refusal(
+                        "invalid_request", "give `channel` or `channels`, not both", field="channel"
+                    )
+                fields["channels"] = [channel]
+        return fields
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_data(self.data, "data")
+        if not (self.user_id or (self.to and (self.to.email or self.to.phone))):
+            raise Refusal(
+                "invalid_request", "name a recipient: `user_id`, or `to` with an address", field="user_id"
+            )
+        has_text = self.content and self.content.has_text
+        if self.template_id and has_text:
+            raise Refusal("invalid_request", "give `template_id` or `content`, not both", field="content")
+        if not (self.template_id or has_text or self.attachments or (self.content and self.content.data)):
+            raise Refusal(
+                "invalid_request", "give a `template_id`, or `content` with a body", field="content"
+            )
+        if sum(len(file.content) for file in self.attachments or ()) > MOST_ATTACHMENT_BYTES:
+            detail = f"attachments: together they are over the limit of {MOST_ATTACHMENT_BYTES // MB} MB"
+            raise Refusal("too_large", detail, field="attachments")
+        return self

@@ -1,0 +1,230 @@
+"""Users and their devices: storing, changing and erasing them."""
+
+import re
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from notifyd import push_tokens
+from notifyd.addresses import clean_email, clean_phone
+from notifyd.core import Core, outbox
+from notifyd.core.lines import line_of
+from notifyd.errors import Refusal, invalid
+from notifyd.fields import Email, Strict
+from notifyd.intake.request import Line, Locale, check_data
+from notifyd.locales import clean_timezone
+from notifyd.model import Device, User, dump, lane_name, load, new_id, route_name
+from notifyd.policy.quiet_hours import held_until
+from notifyd.providers.base import Message
+from notifyd.store import Rank, Reader, Transaction, choices, deliveries, notifications, users
+from notifyd.vocabulary import PRIORITIES, Platform
+
+MOST_DEVICES = 100
+ROWS_PER_STEP = 100
+
+
+def _clean_clock_time(text: str) -> str:
+    found = re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(:00)?", text.strip())
+    if not found:
+        raise ValueError('use a time of day from "00:00" to "23:59"')
+    return f"{int(found[1]):02}:{found[2]}"
+
+
+ClockTime = Annotated[str, AfterValidator(_clean_clock_time)]
+
+
+class QuietHours(Strict):
+    start: ClockTime
+    end: ClockTime
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.start == self.end:
+            raise ValueError("start and end are the same; use null for no quiet hours")
+        return self
+
+
+class UserFields(Strict):
+    name: Line | None = None
+    email: Email | None = None
+    phone: Line | None = None
+    locale: Locale | None = None
+    timezone: Annotated[Line, AfterValidator(clean_timezone)] | None = None
+    quiet_hours: QuietHours | None = None
+    attributes: dict[str, Any] | None = None
+
+
+class DeviceFields(Strict):
+    platform: Platform
+    token: str | None = Field(None, max_length=4096)
+    subscription: dict[str, Any] | None = None
+
+
+async def require_user(db: Reader, user_id: str) -> User:
+    user = await users.get(db, user_id)
+    if user is None:
+        detail = (
+            f"there is no user {user_id!r}; add it with PUT /api/v1/users/{{id}}, or send `to` an address"
+        )
+        raise Refusal("unknown_user", detail, field="user_id")
+    return user
+
+
+def clean_phone_field(core: Core, text: str, field: str) -> str:
+    try:
+        return clean_phone(text, core.config.server.default_region)
+    except ValueError as error:
+        raise invalid(field, str(error)) from None
+
+
+def require_address(core: Core, text: str, field: str) -> str:
+    """An email address or a phone number, in the form in which it is stored."""
+    try:
+        return clean_email(text) if "@" in text else clean_phone(text, core.config.server.default_region)
+    except ValueError as error:
+        raise invalid(field, str(error)) from None
+
+
+def clean_address(core: Core, text: str) -> str:
+    """For a search, where the text may also be a push token, and a URL may have turned its + into a space."""
+    if re.match(r" [0-9]", text):
+        text = "+" + text[1:]
+    try:
+        return require_address(core, text, "to")
+    except Refusal:
+        return text
+
+
+async def save_user(core: Core, user_id: str, fields: UserFields, *, is_patch: bool) -> User:
+    """Replace the user; or, as a patch, change the fields given, where null clears one."""
+    changes = {
+        name: getattr(fields, name) for name in fields.model_fields_set - {"quiet_hours", "attributes"}
+    }
+    if fields.phone is not None:
+        changes["phone"] = clean_phone_field(core, fields.phone, "phone")
+    if "quiet_hours" in fields.model_fields_set:
+        quiet = fields.quiet_hours
+        changes |= {"quiet_start": quiet and quiet.start, "quiet_end": quiet and quiet.end}
+
+    async def save(tx: Transaction) -> tuple[User | None, User]:
+        before = await require_user(tx, user_id) if is_patch else await users.get(tx, user_id)
+        user = replace(before if before and is_patch else User(user_id), **changes)
+        if "attributes" in fields.model_fields_set:
+            merged = {} if fields.attributes is None else load(user.attributes) | fields.attributes
+            check_data(merged, "attributes")
+            kept = {name: value for name, value in merged.items() if value is not None}
+            user.attributes = dump(kept) if kept else None
+        await users.put(tx, user)
+        return before, user
+
+    before, user = await core.db.write(save)
+    if before and before.quiet_start:
+        await move_held(core, user_id)
+    return user
+
+
+async def move_held(core: Core, user_id: str) -> None:
+    """Apply the user's present quiet hours to what earlier ones are holding. The claim catches the rest."""
+
+    async def move_some(line: int, after_seq: int, tx: Transaction) -> int | None:
+        user, now = await users.get(tx, user_id), core.clock.now()
+        held = await deliveries.held_in_line(tx, line, "quiet_hours", after_seq, ROWS_PER_STEP)
+        for delivery in held:
+            notification = await notifications.get(tx, delivery.notification_seq)
+            due_at = max(now, notification.send_at or now)
+            quiet_end = held_until(
+                user, core.config.category(notification.category), notification.priority, due_at
+            )
+            if delivery.status == "queued" and delivery.due_at > now and quiet_end != delivery.due_at:
+                reason = "quiet_hours" if quiet_end else "scheduled" if due_at > now else None
+                await outbox.reschedule(core, tx, delivery, reason, quiet_end or due_at)
+        return held[-1].seq if len(held) == ROWS_PER_STEP else None
+
+    devices = await users.devices(core.db.lookups, user_id)
+    places = [("email", None), ("sms", None), *((route_name("push", d.platform), d.id) for d in devices)]
+    for route, device_id in places:
+        for priority in PRIORITIES:
+            line = line_of(core, lane_name(route, priority), user_id, device_id=device_id)
+            after_seq = 0 if await deliveries.head_of_line(core.db.lookups, line) else None
+            while after_seq is not None:
+                after_seq = await core.db.write(partial(move_some, line, after_seq))
+
+
+async def erase_user(core: Core, user_id: str) -> None:
+    """Cancel what waits and remove all that names the user. Their opt-outs stay, under a keyed hash."""
+
+    async def erase_some(tx: Transaction) -> bool:
+        await require_user(tx, user_id)
+        found = await notifications.of_user(tx, user_id, ROWS_PER_STEP)
+        for notification in found:
+            await notifications.detach_from_user(tx, notification.seq)
+            await outbox.wipe(core, tx, notification)
+            for delivery in await deliveries.of_notification(tx, notification.seq):
+                delivery.forget_recipient()
+                await outbox.cancel(core, tx, delivery, "user_erased")
+                await deliveries.save(tx, delivery)
+        if len(found) == ROWS_PER_STEP:
+            return False
+        # The user goes last, so that an erasure cut short by a crash can simply be asked for again.
+        subject = core.signer.user_subject(user_id)
+        await choices.replace(
+            tx, subject, [choice for choice in await choices.of(tx, subject) if not choice.enabled]
+        )
+        await choices.forget_history(tx, subject)
+        await users.delete(tx, user_id)
+        return True
+
+    while not await core.db.write(erase_some):
+        pass
+
+
+async def register_device(core: Core, user_id: str, fields: DeviceFields) -> Device:
+    """A known token is enabled again, and leaves any other user who had it."""
+    token, keys = _read_token(core, fields)
+
+    async def register(tx: Transaction) -> Device:
+        await require_user(tx, user_id)
+        now, owned = core.clock.now(), await users.devices(tx, user_id)
+        same = next((old for old in owned if (old.platform, old.token) == (fields.platform, token)), None)
+        if not same and len(owned) >= MOST_DEVICES:
+            stalest = min(owned, key=lambda old: (not old.disabled_reason, old.registered_at))
+            await users.delete_device(tx, stalest.id)
+        device = Device(
+            same.id if same else new_id(now), user_id, fields.platform, token, keys and dump(keys), now
+        )
+        await users.put_device(tx, device)
+        return device
+
+    # A token that changes hands must stop carrying its last owner's messages at once.
+    return await core.db.write(register, Rank.CONSENT)
+
+
+def _read_token(core: Core, fields: DeviceFields) -> tuple[str, Any]:
+    is_web = fields.platform == "webpush"
+    field, other = ("subscription", "token") if is_web else ("token", "subscription")
+    if not getattr(fields, field) or getattr(fields, other):
+        raise invalid(field, f"{fields.platform} takes a `{field}`, and no `{other}`")
+    try:
+        if not is_web:
+            return push_tokens.clean_token(fields.platform, fields.token or ""), None
+        endpoint, keys = push_tokens.clean_subscription(fields.subscription or {})
+    except ValueError as error:
+        raise invalid(field, str(error)) from None
+    for provider in core.routes[route_name("push", "webpush")]:
+        provider.check(Message(id="check", channel="push", address=endpoint, device_keys=keys))
+    return endpoint, keys
+
+
+async def remove_device(core: Core, user_id: str, id_or_token: str) -> None:
+    async def remove(tx: Transaction) -> None:
+        await require_user(tx, user_id)
+        found = [
+            device for device in await users.devices(tx, user_id) if id_or_token in (device.id, device.token)
+        ]
+        if not found:
+            raise Refusal("not_found", f"user {user_id!r} has no such device")
+        await users.delete_device(tx, found[0].id)
+
+    await core.db.write(remove, Rank.CONSENT)
