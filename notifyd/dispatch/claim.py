@@ -1,0 +1,117 @@
+"""The claim: the last look at a delivery before its call, after every wait and in one transaction."""
+
+from dataclasses import dataclass
+
+from notifyd.core import Core, outbox, screening
+from notifyd.core.callbacks import CHANNEL as CALLBACK
+from notifyd.core.catalog import Entry
+from notifyd.core.compose import template_for
+from notifyd.dispatch.health import Obstacle
+from notifyd.model import Delivery, Device, Notification, User
+from notifyd.policy.quiet_hours import held_until
+from notifyd.store import Transaction, deliveries, notifications, users
+
+NOTABLE_WAIT = 1.0  # a shorter wait is left out of the history
+HELD_TOGETHER = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    delivery: Delivery
+    notification: Notification
+    user: User | None
+    device: Device | None
+    entry: Entry | None
+
+
+@dataclass(frozen=True, slots=True)
+class Approach:
+    """How the lane got to this provider, for the history."""
+
+    provider: str
+    failover: str | None  # why it is not the primary
+    waits: dict[str, tuple[float, Obstacle]]  # the lane's latest wait of each kind, and when it ended
+
+
+async def claim(core: Core, seq: int, approach: Approach, tx: Transaction) -> Claim | None:
+    """Mark the delivery `sending`; or end or hold it, if it must not go now."""
+    now = core.clock.now()
+    delivery = await deliveries.claimable(tx, seq, now)
+    if delivery is None:
+        return None
+    if delivery.expires_at is not None and now >= delivery.expires_at:
+        await outbox.end(core, tx, delivery, "expired", "ttl")
+        return None
+
+    notification = await notifications.get(tx, delivery.notification_seq)
+    user = device = None
+    if delivery.channel != CALLBACK:
+        user = await users.get(tx, notification.user_id) if notification.user_id else None
+        device = await users.device(tx, delivery.device_id) if delivery.device_id else None
+        if not await _may_go(core, tx, delivery, notification, user, device):
+            return None
+
+    entry = template_for(core, notification, user, delivery.channel)
+    _note_approach(delivery, approach, now)
+    delivery.status, delivery.reason, delivery.next_attempt_at = "sending", None, None
+    delivery.attempts += 1
+    delivery.attempted_at = now
+    delivery.provider = approach.provider
+    delivery.template_version = entry.stored.version if entry else None
+    await deliveries.save(tx, delivery)
+    return Claim(delivery, notification, user, device, entry)
+
+
+async def _may_go(
+    core: Core,
+    tx: Transaction,
+    delivery: Delivery,
+    notification: Notification,
+    user: User | None,
+    device: Device | None,
+) -> bool:
+    """Reads the address as it is now, and checks consent and quiet hours."""
+    address = delivery.address
+    if delivery.device_id:
+        address = device.token if device and not device.disabled_reason else None
+    elif not delivery.pinned:
+        address = user.address_for(delivery.channel) if user else None
+    if address is None:
+        await outbox.end(core, tx, delivery, "suppressed", "no_address")
+        return False
+    if address != delivery.address:
+        delivery.note(core.clock.now(), "address_changed", detail=f"it was {delivery.address}")
+        delivery.address = address
+
+    if reason := await screening.objection(core, tx, notification.category, user, delivery.channel, address):
+        await outbox.end(core, tx, delivery, "suppressed", reason)
+        return False
+
+    now = core.clock.now()
+    quiet_end = held_until(user, core.config.category(notification.category), notification.priority, now)
+    if quiet_end is None:
+        return True
+    # Those behind it are held in the same step: one left until after the quiet hours would overtake it.
+    for held in [delivery, *await deliveries.behind_head(tx, delivery.line, now, HELD_TOGETHER)]:
+        if not core.config.category((await notifications.get(tx, held.notification_seq)).category).required:
+            await outbox.reschedule(core, tx, held, "quiet_hours", quiet_end)
+    return False
+
+
+def _note_approach(delivery: Delivery, approach: Approach, now: float) -> None:
+    ready_at = delivery.next_attempt_at or now
+    if now - ready_at > NOTABLE_WAIT:
+        seconds = round(now - ready_at, 1)
+        causes = [obstacle for ended_at, obstacle in approach.waits.values() if ended_at > ready_at]
+        for cause in causes or [Obstacle("earlier_messages")]:
+            delivery.note(
+                now,
+                "waited",
+                reason=cause.reason,
+                provider=cause.provider,
+                detail=cause.words,
+                seconds=seconds,
+            )
+    if approach.failover:
+        delivery.note(now, "failover", provider=approach.provider, detail=approach.failover)
+    delivery.note(now, "attempt", provider=approach.provider)

@@ -1,0 +1,187 @@
+"""One worker's trip with one delivery: choose a provider, wait for it, claim, call, and record the result."""
+
+import traceback
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+
+import structlog
+
+from notifyd.core import Core, links, outbox
+from notifyd.core.compose import compose
+from notifyd.core.masking import mask_message
+from notifyd.dispatch.claim import Approach, Claim, claim
+from notifyd.dispatch.gate import Gate, Permit
+from notifyd.dispatch.health import Obstacle
+from notifyd.dispatch.quarantine import Quarantine
+from notifyd.dispatch.route import Route, Way
+from notifyd.dispatch.settle import Outcome, settle
+from notifyd.errors import Refusal
+from notifyd.model import load
+from notifyd.policy import retries
+from notifyd.policy.retries import OwnFault
+from notifyd.providers.base import Failure, Message, Send
+from notifyd.store import Rank, Transaction, deliveries
+from notifyd.store.deliveries import Candidate
+from notifyd.vocabulary import Priority
+
+log = structlog.get_logger()
+
+PAUSE_WHILE_STORE_IS_DOWN = 1.0
+
+
+@dataclass(slots=True)
+class Setting:
+    """What the errands of one lane share."""
+
+    core: Core
+    route: Route
+    priority: Priority
+    quarantine: Quarantine
+    waits: dict[str, tuple[float, Obstacle]] = field(default_factory=dict)
+
+
+class Errand:
+    def __init__(self, setting: Setting, candidate: Candidate, free_worker: Callable[[], None]) -> None:
+        self.has_claimed = False  # from then on, a clean stop waits for it
+        self._setting = setting
+        self._core = setting.core
+        self._candidate = candidate
+        self._free_worker = free_worker
+        self._rank = Rank.URGENT if setting.priority == "high" else Rank.DISPATCH
+
+    async def run(self) -> None:
+        setting, candidate, clock = self._setting, self._candidate, self._core.clock
+        failed_on = candidate.provider if candidate.reason == "retry" else None
+        while True:
+            way = setting.route.choose(setting.priority, candidate.address, after=failed_on)
+            if way.gate and way.health:
+                async with setting.quarantine.alone(setting.priority) if candidate.crashes else nullcontext():
+                    if permit := await way.gate.admit(setting.priority, way.health, candidate.ready_at):
+                        await self._attempt(way.gate, permit, self._approach(way, way.gate, permit))
+                        return
+            elif way.depends_on_address:
+                await self._core.db.write(partial(self._put_off, way.soonest), self._rank)
+                return
+            else:
+                await setting.route.wait_for_change(way.soonest.until)
+                setting.waits[way.soonest.reason] = (clock.now(), way.soonest)
+
+    def _approach(self, way: Way, gate: Gate, permit: Permit) -> Approach:
+        waits, failover = self._setting.waits, None
+        if permit.waited_for:
+            waits[permit.waited_for] = (self._core.clock.now(), Obstacle(permit.waited_for, gate.name))
+        if gate is not self._setting.route.gates[0]:
+            causes = [f"{cause.provider}: {cause.words or cause.reason}" for cause in way.obstacles]
+            failover = "; ".join(causes) or f"the last attempt failed on {self._candidate.provider}"
+        return Approach(gate.name, failover, waits)
+
+    async def _attempt(self, gate: Gate, permit: Permit, approach: Approach) -> None:
+        claimed, outcome = None, None
+        began_at = self._core.clock.now()
+        try:
+            try:
+                async with gate.provider.connection() as send:
+                    if claimed := await self._claim(approach, gate):
+                        began_at = self._core.clock.now()
+                        outcome = await self._call(gate, permit, claimed, send)
+            except Exception as error:
+                if self.has_claimed and outcome is None:
+                    raise  # the claim could not be stored
+                outcome = outcome or Outcome(failure=_connection_failure(error, gate))
+            if outcome and not isinstance(outcome.failure, OwnFault):
+                permit.health.record(
+                    outcome.failure, self._candidate.address, began_at, is_trial=permit.is_trial
+                )
+        finally:
+            gate.release(permit)
+        if outcome and not self.has_claimed:
+            claimed = await self._claim(approach, None)  # to record the connection that could not be made
+        if claimed and outcome:
+            await self._settle(gate, permit, claimed, outcome)
+
+    async def _claim(self, approach: Approach, calling: Gate | None) -> Claim | None:
+        async def work(tx: Transaction) -> Claim | None:
+            claimed = await claim(self._core, self._candidate.seq, approach, tx)
+            if claimed and calling:
+                await calling.record_call(tx, self._core.clock.now())
+            return claimed
+
+        self.has_claimed = True
+        return await self._core.db.write(work, self._rank)
+
+    async def _call(self, gate: Gate, permit: Permit, claimed: Claim, send: Send) -> Outcome:
+        message = None
+        try:
+            message = await self._build(gate, claimed)
+            gate.spend(permit)
+            ref = await send(message)
+            return Outcome(ref=ref[:255] if ref else None)
+        except Failure as failure:
+            failure.words = mask_message(failure.words, message) if message else failure.words
+            return Outcome(failure=failure)
+        except Refusal as refusal:
+            is_template = refusal.code in ("missing_variable", "invalid_template", "unknown_template")
+            return Outcome(failure=OwnFault("template_error" if is_template else "refused", refusal.detail))
+        except Exception as error:
+            # The error's own text could quote the message, so only its type and place are kept.
+            where = "".join(traceback.format_tb(error.__traceback__))
+            log.error(
+                "sending raised", delivery=claimed.delivery.id, error=type(error).__name__, traceback=where
+            )
+            return Outcome(
+                failure=OwnFault("internal_error", f"{type(error).__name__} while sending; see the log")
+            )
+
+    async def _build(self, gate: Gate, claimed: Claim) -> Message:
+        core, body = self._core, load(claimed.notification.body)
+        message = compose(
+            core, claimed.notification, body, claimed.delivery, claimed.user, claimed.device, claimed.entry
+        )
+        if message.attachments:
+            message.attachments = await core.attachments.load(body["attachments"])
+        if gate.provider.has_hook:
+            message.receipt_url = links.hook_url(core, gate.name)
+        return message
+
+    async def _settle(self, gate: Gate, permit: Permit, claimed: Claim, outcome: Outcome) -> None:
+        setting, delivery = self._setting, claimed.delivery
+        if failure := outcome.failure:
+            last_success_at = permit.health.last_success_at
+            probe_passed = failure.maybe_sent and await gate.probe() is None
+            outcome.uses_attempt = retries.uses_attempt(delivery, failure, last_success_at, probe_passed)
+            outcome.can_fail_over = setting.route.choose(setting.priority, delivery.address).gate is not None
+        # The next claim queues up behind this result, so the worker need not wait for the commit.
+        self._free_worker()
+        while True:
+            try:
+                await self._core.db.write(partial(settle, self._core, delivery, outcome), self._rank)
+                return
+            except Refusal:
+                # Losing the result would mean sending again. No claim can be stored meanwhile either.
+                await self._core.clock.sleep(PAUSE_WHILE_STORE_IS_DOWN)
+
+    async def _put_off(self, obstacle: Obstacle, tx: Transaction) -> None:
+        """Its own push service is down. It waits in the store, so that it holds no worker from the others."""
+        core, now = self._core, self._core.clock.now()
+        delivery = await deliveries.claimable(tx, self._candidate.seq, now)
+        if delivery is None:
+            return
+        delivery.last_error = obstacle.words
+        if obstacle.reason == "provider_down" and retries.is_past_lifetime(delivery, core.config.retry, now):
+            await outbox.end(core, tx, delivery, "dlq", "lifetime_used_up")
+            return
+        pause = min(
+            max(core.config.breaker.probe_interval, (now - delivery.due_at) / 2), core.config.retry.max_delay
+        )
+        until = obstacle.until if obstacle.reason == "throttled" else now + pause
+        await outbox.retry_at(core, tx, delivery, obstacle.reason, until)
+
+
+def _connection_failure(error: Exception, gate: Gate) -> Failure:
+    """No message was involved yet, so none is to blame."""
+    if isinstance(error, Failure):
+        return error
+    log.error("connecting raised", provider=gate.name, exc_info=error)
+    return Failure("transient", f"{type(error).__name__} while connecting; see the log")

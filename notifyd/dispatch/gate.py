@@ -1,0 +1,226 @@
+"""The way to one provider. It hands out permits, each a rate token and a connection, most urgent first."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import structlog
+
+from notifyd.clock import Timer
+from notifyd.core import Core
+from notifyd.dispatch.health import Health, Obstacle
+from notifyd.dispatch.limits import Quota, TokenBucket
+from notifyd.providers.base import Failure, Provider
+from notifyd.store import Transaction, provider_calls
+from notifyd.units import DAY, MINUTE
+from notifyd.vocabulary import PRIORITIES, Priority
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class Permit:
+    priority: Priority
+    health: Health
+    ready_at: float
+    answer: asyncio.Future[bool]
+    is_trial: bool = False
+    is_spent: bool = False
+    waited_for: str | None = None
+
+
+class Gate:
+    def __init__(self, core: Core, provider: Provider[Any]) -> None:
+        self.provider = provider
+        self.name = provider.name
+        self.watchers: set[Callable[[], None]] = set()  # told when an obstacle may have come or gone
+        self.bucket: TokenBucket | None = None
+        self.quotas: list[Quota] = []
+        self.under_way = 0
+        self.held_by: str | None = None  # "rate_limit" or "connections", while permits are waited for
+        self._core = core
+        self._clock = core.clock
+        self._healths: dict[str | None, Health] = {}
+        self._waiting: dict[Priority, deque[Permit]] = {priority: deque() for priority in PRIORITIES}
+        self._unspent = 0
+        self._not_urgent = 0
+        self._last_call_at: float | None = None
+        self._timer: Timer | None = None
+        self._probe_task: asyncio.Task[Failure | None] | None = None
+        windows = [quota.seconds for quota in provider.settings.quota]
+        self._slot_seconds = int(max(1, min(MINUTE, min(windows, default=math.inf) / 100)))
+        self._remembered_seconds = max([DAY, *windows]) + 2 * MINUTE
+
+    async def start(self) -> None:
+        """Take over the calls of earlier runs, so that a restart hands out no fresh allowance."""
+        since = self._clock.now() - self._remembered_seconds
+        calls = await provider_calls.since(self._core.db.searches, self.name, since)
+        self.quotas = [Quota(limit, calls) for limit in self.provider.settings.quota]
+        self._last_call_at = calls[-1][0] if calls else None
+        self._set_rate()
+        if self.provider.probe_at_start:
+            self._probe_task = asyncio.create_task(self._run_probe())
+
+    def stop(self) -> None:
+        for stoppable in (self._timer, self._probe_task):
+            if stoppable:
+                stoppable.cancel()
+        for health in self._healths.values():
+            health.stop()
+
+    def health(self, origin: str | None = None) -> Health:
+        if origin not in self._healths:
+            name = f"{self.name} at {origin}" if origin else self.name
+            self._healths[origin] = Health(name, self._core.config, self._clock, self.probe, self._changed)
+        return self._healths[origin]
+
+    def obstacle(self, priority: Priority, health: Health, now: float) -> Obstacle | None:
+        """What makes this provider unusable for now. Waiting for a token or a connection is no obstacle."""
+        if found := health.obstacle(now):
+            return found
+        for quota in self.quotas:
+            if until := quota.full_until(priority, now, self.under_way):
+                return Obstacle("quota", self.name, f"its quota of {quota.limit} is used up", until)
+        return None
+
+    async def admit(self, priority: Priority, health: Health, ready_at: float) -> Permit | None:
+        """Wait for a permit, which must be released. None if an obstacle came up meanwhile."""
+        loop = asyncio.get_running_loop()
+        permit = Permit(priority, health, ready_at, loop.create_future())
+        self._waiting[priority].append(permit)
+        if health.breaker.state == "half_open":
+            loop.call_soon(self._hand_out)  # let the other woken workers line up for the trial too
+        else:
+            self._hand_out()
+            permit.waited_for = None if permit.answer.done() else self.held_by
+        try:
+            return permit if await permit.answer else None
+        except asyncio.CancelledError:
+            if not permit.answer.cancelled() and permit.answer.result():
+                self.release(permit)
+            raise
+
+    def spend(self, permit: Permit) -> None:
+        """The call starts now."""
+        permit.is_spent = True
+        self._unspent -= 1
+        self._last_call_at = self._clock.now()
+        if self.bucket:
+            self.bucket.spend(self._last_call_at)
+            self._hand_out()
+
+    def release(self, permit: Permit) -> None:
+        self.under_way -= 1
+        self._not_urgent -= permit.priority != "high"
+        if permit.is_spent:
+            for quota in self.quotas:
+                quota.record(self._clock.now())  # the latest time at which the vendor can have counted it
+        else:
+            self._unspent -= 1
+        if permit.is_trial:
+            permit.health.trial_under_way = False
+        if permit.is_trial or (self.quotas and self._is_nearly_full()):
+            self._changed()
+        else:
+            self._hand_out()
+
+    async def record_call(self, tx: Transaction, now: float) -> None:
+        await provider_calls.record(tx, self.name, int(now - now % self._slot_seconds), now)
+
+    async def forget_old_calls(self, tx: Transaction) -> None:
+        await provider_calls.prune(tx, self.name, self._clock.now() - self._remembered_seconds)
+
+    async def probe(self) -> Failure | None:
+        """Callers who ask at the same time share one probe."""
+        if self._probe_task is None or self._probe_task.done():
+            self._probe_task = asyncio.create_task(self._run_probe())
+        return await asyncio.shield(self._probe_task)
+
+    async def _run_probe(self) -> Failure | None:
+        try:
+            await self.provider.probe()
+        except Failure as failure:
+            return failure
+        except Exception as error:
+            log.exception("a probe raised", provider=self.name)
+            return Failure("transient", f"the probe raised {type(error).__name__}")
+        self._set_rate()
+        return None
+
+    def _set_rate(self) -> None:
+        rate = self.provider.settings.rate or self.provider.default_rate
+        if rate and not (self.bucket and self.bucket.rate == rate):
+            self.bucket = TokenBucket(
+                rate, self.provider.settings.burst, self._last_call_at, self._clock.now()
+            )
+            self._hand_out()
+
+    def _is_nearly_full(self) -> bool:
+        now = self._clock.now()
+        return any(quota.full_until("low", now, self.under_way + 1) for quota in self.quotas)
+
+    def _changed(self) -> None:
+        """Send away those who can no longer pass, so that they try the next provider, and wake the watchers."""
+        now = self._clock.now()
+        for waiting in self._waiting.values():
+            for permit in waiting:
+                if not permit.answer.done() and self.obstacle(permit.priority, permit.health, now):
+                    permit.answer.set_result(False)
+        self._hand_out()
+        for watcher in list(self.watchers):
+            watcher()
+
+    def _hand_out(self) -> None:
+        now = self._clock.now()
+        for priority, waiting in self._waiting.items():
+            while waiting:
+                permit = waiting[0]
+                if permit.answer.done():
+                    waiting.popleft()
+                elif self.obstacle(priority, permit.health, now):
+                    permit.answer.set_result(False)
+                elif self._must_wait(priority, now):
+                    return
+                else:
+                    self._grant(
+                        self._due_longest(permit, now)
+                        if permit.health.breaker.state == "half_open"
+                        else permit
+                    )
+        self.held_by = None
+
+    def _must_wait(self, priority: Priority, now: float) -> bool:
+        most = self.provider.max_connections
+        # One connection is kept for `high`, unless it is the only one.
+        if most and (self.under_way >= most or (priority != "high" and self._not_urgent >= max(most - 1, 1))):
+            self.held_by = "connections"
+            return True
+        seconds = self.bucket.wait(now, self._unspent) if self.bucket else 0
+        if seconds:
+            self.held_by = "rate_limit"
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._clock.call_at(now + seconds, self._hand_out) if seconds < math.inf else None
+        return bool(seconds)
+
+    def _due_longest(self, first: Permit, now: float) -> Permit:
+        rivals = [
+            permit
+            for waiting in self._waiting.values()
+            for permit in waiting
+            if permit.health is first.health
+            and not permit.answer.done()
+            and not self.obstacle(permit.priority, permit.health, now)
+        ]
+        trial = min(rivals, key=lambda permit: permit.ready_at)
+        trial.is_trial = trial.health.trial_under_way = True
+        return trial
+
+    def _grant(self, permit: Permit) -> None:
+        self.under_way += 1
+        self._unspent += 1
+        self._not_urgent += permit.priority != "high"
+        permit.answer.set_result(True)

@@ -1,0 +1,72 @@
+"""A lane: the workers of one channel, push platform and priority."""
+
+import asyncio
+from collections import deque
+from functools import partial
+
+import structlog
+
+from notifyd.chore import PAUSE_AFTER_FAULT, Chore
+from notifyd.dispatch.errand import Errand, Setting
+from notifyd.errors import Refusal
+from notifyd.model import lane_name
+from notifyd.store import deliveries
+from notifyd.store.deliveries import Candidate
+
+log = structlog.get_logger()
+
+READ_AHEAD = 64
+
+
+class Lane:
+    def __init__(self, setting: Setting, workers: int) -> None:
+        self.name = lane_name(setting.route.name, setting.priority)
+        self.setting = setting
+        self.workers = workers
+        self.chore = Chore(self.name, setting.core.clock, self._start_errands)
+        self._ahead: deque[Candidate] = deque()  # may be stale: the claim looks again
+        self._errands: dict[int, tuple[Errand, asyncio.Task[None]]] = {}
+        self._working: set[int] = set()  # the errands that hold a worker
+
+    @property
+    def busy(self) -> int:
+        return len(self._working)
+
+    async def stop(self) -> list[asyncio.Task[None]]:
+        """Start nothing more, call off the errands that are still waiting, and return all that are left."""
+        await self.chore.stop()
+        for errand, task in self._errands.values():
+            if not errand.has_claimed:
+                task.cancel()
+        return [task for _, task in self._errands.values()]
+
+    async def _start_errands(self) -> float | None:
+        db, now = self.setting.core.db.lookups, self.setting.core.clock.now()
+        while len(self._working) < self.workers:
+            if not self._ahead:
+                # Errands that have not claimed yet still look ready in the store.
+                found = await deliveries.candidates(db, self.name, now, len(self._errands) + READ_AHEAD)
+                self._ahead.extend(candidate for candidate in found if candidate.seq not in self._errands)
+                if not self._ahead:
+                    return await deliveries.next_ready_at(db, self.name, now)
+            candidate = self._ahead.popleft()
+            errand = Errand(self.setting, candidate, partial(self._free_worker, candidate.seq))
+            self._working.add(candidate.seq)
+            self._errands[candidate.seq] = (errand, asyncio.create_task(self._run(errand, candidate.seq)))
+        return None
+
+    async def _run(self, errand: Errand, seq: int) -> None:
+        try:
+            await errand.run()
+        except Exception as error:
+            if not isinstance(error, Refusal):  # the store has already said why it cannot write
+                log.exception("a worker failed", lane=self.name)
+            errand.has_claimed = False
+            await self.setting.core.clock.sleep(PAUSE_AFTER_FAULT)
+        finally:
+            del self._errands[seq]
+            self._free_worker(seq)
+
+    def _free_worker(self, seq: int) -> None:
+        self._working.discard(seq)
+        self.chore.wake()

@@ -1,0 +1,70 @@
+"""Recording how a call ended, or that we shall never know."""
+
+from dataclasses import dataclass
+
+import structlog
+
+from notifyd.core import Core, outbox, receipts
+from notifyd.model import Delivery
+from notifyd.policy import retries
+from notifyd.providers.base import Failure
+from notifyd.store import Transaction, deliveries
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class Outcome:
+    ref: str | None = None
+    failure: Failure | None = None
+    uses_attempt: bool = False
+    can_fail_over: bool = False
+
+
+async def settle(core: Core, claimed: Delivery, outcome: Outcome, tx: Transaction) -> None:
+    delivery = await deliveries.get(tx, claimed.seq)
+    if delivery is None:
+        return
+    provider, failure, now = claimed.provider or "", outcome.failure, core.clock.now()
+    # A receipt may have ended it while the call was under way.
+    is_ours = delivery.status == "sending" and delivery.attempts == claimed.attempts
+    if failure is None:
+        delivery.provider_ref = outcome.ref
+        if is_ours:
+            await outbox.end(core, tx, delivery, "sent", "accepted")
+        if outcome.ref and core.providers[provider].has_hook:
+            await receipts.link_reference(core, tx, provider, outcome.ref, delivery)
+    else:
+        was_erased = claimed.address and not delivery.address
+        words = None if was_erased else failure.words
+        delivery.note(now, "attempt_failed", provider=provider, reason=failure.kind, detail=words)
+        if is_ours:
+            delivery.last_error, delivery.failed_at = words, now
+            delivery.failures += 1
+            delivery.attempts_used += outcome.uses_attempt
+            verdict = retries.after_failure(
+                delivery, failure, core.config.retry, now, can_fail_over=outcome.can_fail_over
+            )
+            await _follow(core, tx, delivery, verdict)
+        if failure.kind == "dead":
+            await receipts.mark_dead(core, tx, delivery, "dead_address", failure.words)
+    await deliveries.save(tx, delivery)
+
+
+async def recover(core: Core, tx: Transaction) -> None:
+    """At the start: whatever is still `sending` was cut off by a crash."""
+    interrupted = await deliveries.sending(tx)
+    for delivery in interrupted:
+        delivery.crashes += 1
+        delivery.last_error = "the daemon stopped during the call, so its result is unknown"
+        delivery.note(core.clock.now(), "interrupted", provider=delivery.provider, detail=delivery.last_error)
+        await _follow(core, tx, delivery, retries.after_crash(delivery, core.clock.now()))
+    if interrupted:
+        log.warning("calls were cut off when the daemon last stopped", deliveries=len(interrupted))
+
+
+async def _follow(core: Core, tx: Transaction, delivery: Delivery, verdict: retries.Verdict) -> None:
+    if verdict.retry_at is None:
+        await outbox.end(core, tx, delivery, verdict.status, verdict.reason)
+    else:
+        await outbox.retry_at(core, tx, delivery, verdict.reason, verdict.retry_at)

@@ -1,0 +1,83 @@
+"""Ending deliveries whose time has run out while they wait, and forgetting what is no longer needed."""
+
+from collections.abc import Collection
+from functools import partial
+
+from notifyd.chore import Chore
+from notifyd.core import Core, outbox
+from notifyd.dispatch.gate import Gate
+from notifyd.dispatch.lane import Lane
+from notifyd.model import Delivery
+from notifyd.policy.retries import is_past_lifetime
+from notifyd.store import Rank, Transaction, deliveries, marks
+from notifyd.units import MINUTE
+
+ROWS_PER_STEP = 100
+TIDY_INTERVAL = 10 * MINUTE
+
+
+class Upkeep:
+    def __init__(self, core: Core, lanes: dict[str, Lane], gates: Collection[Gate]) -> None:
+        self._core = core
+        self._lanes = lanes
+        self._gates = gates
+        self._tidy_at = 0.0
+        self._expiry = Chore("expiry", core.clock, self._expire)
+        self._lifetime = Chore("lifetime", core.clock, self._give_up)
+        self._tidying = Chore("tidying", core.clock, self._tidy)
+        self.chores = [self._expiry, self._lifetime, self._tidying]
+        for gate in gates:
+            gate.watchers.add(self._lifetime.wake)
+
+    def notice(self, delivery: Delivery) -> None:
+        if delivery.status == "queued":
+            if delivery.expires_at is not None:
+                self._expiry.wake(by=delivery.expires_at)
+            if delivery.lane in self._lanes and self._lanes[delivery.lane].setting.route.is_down:
+                self._lifetime.wake(by=delivery.due_at + self._core.config.retry.lifetime)
+        if self._core.clock.now() >= self._tidy_at:  # driven by traffic, so an idle daemon does nothing
+            self._tidying.wake()
+
+    async def _expire(self) -> float | None:
+        core = self._core
+
+        async def expire_some(tx: Transaction) -> None:
+            for delivery in await deliveries.first_to_expire(tx, ROWS_PER_STEP):
+                if delivery.status == "queued" and (delivery.expires_at or 0) <= core.clock.now():
+                    await outbox.end(core, tx, delivery, "expired", "ttl")
+
+        while first := await deliveries.first_to_expire(core.db.lookups, 1):
+            if (first[0].expires_at or 0) > core.clock.now():
+                return first[0].expires_at
+            await core.db.write(expire_some, Rank.BULK)
+        return None
+
+    async def _give_up(self) -> float | None:
+        """Dead-letter what has outlived `lifetime` while none of its providers works."""
+        core, retry = self._core, self._core.config.retry
+
+        async def give_up_some(lane: Lane, tx: Transaction) -> None:
+            words = lane.setting.route.choose(lane.setting.priority, None).soonest.words
+            for delivery in await deliveries.longest_due(tx, lane.name, ROWS_PER_STEP):
+                if delivery.status == "queued" and is_past_lifetime(delivery, retry, core.clock.now()):
+                    delivery.last_error = delivery.last_error or words
+                    await outbox.end(core, tx, delivery, "dlq", "lifetime_used_up", words)
+
+        deadlines = []
+        for lane in list(self._lanes.values()):
+            while lane.setting.route.is_down and (
+                oldest := await deliveries.longest_due(core.db.lookups, lane.name, 1)
+            ):
+                if not is_past_lifetime(oldest[0], retry, core.clock.now()):
+                    deadlines.append(oldest[0].due_at + retry.lifetime)
+                    break
+                await core.db.write(partial(give_up_some, lane), Rank.BULK)
+        return min(deadlines, default=None)
+
+    async def _tidy(self) -> None:
+        now, db = self._core.clock.now(), self._core.db
+        self._tidy_at = now + TIDY_INTERVAL
+        while await db.write(partial(marks.prune, now=now, limit=5 * ROWS_PER_STEP), Rank.BULK):
+            pass
+        for gate in self._gates:
+            await db.write(gate.forget_old_calls, Rank.BULK)
