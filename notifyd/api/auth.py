@@ -1,0 +1,60 @@
+"""Who is calling: by API key over TCP, by the process's user on the Unix socket."""
+
+import hashlib
+import os
+import socket
+import struct
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from notifyd.config import Config
+from notifyd.errors import Refusal
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    name: str
+    scopes: Collection[str]
+
+    def may(self, *scopes: str) -> bool:
+        """Whether the caller has any of these scopes."""
+        return "admin" in self.scopes or any(scope in self.scopes for scope in scopes)
+
+
+def _fingerprint(key: str) -> bytes:
+    # Looking up a hash tells nothing, by its timing, of how much of a key was right.
+    return hashlib.sha256(key.encode(errors="replace")).digest()
+
+
+class Keys:
+    def __init__(self, config: Config) -> None:
+        self._callers = {
+            _fingerprint(entry.key.get_secret_value()): Caller(entry.name, entry.scopes)
+            for entry in config.api_keys
+        }
+
+    def owner(self, key: str) -> Caller | None:
+        return self._callers.get(_fingerprint(key))
+
+    def identify(self, request: web.BaseRequest) -> Caller:
+        scheme, _, key = request.headers.get("Authorization", "").partition(" ")
+        if not scheme:
+            caller = _socket_caller(request)
+        else:
+            caller = self.owner(key.strip()) if scheme.lower() == "bearer" else None
+        if caller is None:
+            raise Refusal(
+                "unauthorized", "send one of the config's [[api_keys]] as `Authorization: Bearer KEY`"
+            )
+        return caller
+
+
+def _socket_caller(request: web.BaseRequest) -> Caller | None:
+    """The socket's file mode lets in only root, the daemon's user and its group."""
+    link = request.get_extra_info("socket")
+    if link is None or link.family != socket.AF_UNIX or not hasattr(socket, "SO_PEERCRED"):
+        return None
+    _, uid, _ = struct.unpack("iII", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return Caller(f"unix:{uid}", ["admin" if uid in (0, os.geteuid()) else "send"])

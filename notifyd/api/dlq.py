@@ -1,0 +1,101 @@
+"""Dead letters: inspect, fix, replay and drop."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from pydantic import Field, StrictBool
+
+from notifyd.api.notifications import FilterFields
+from notifyd.api.routing import Call, Page, Routes
+from notifyd.api.views import DeliveryView, show_delivery
+from notifyd.errors import Refusal, invalid
+from notifyd.intake import amend
+from notifyd.intake.request import Key
+from notifyd.store import deliveries, notifications, search
+
+routes = Routes()
+
+
+class DeadLetterSearch(FilterFields, Page):
+    cursor: Annotated[str, Field(pattern=r"^[0-9]{1,18}\.[0-9]{1,18}$")] | None = None
+
+
+@dataclass(slots=True)
+class DeadLetters:
+    deliveries: list[DeliveryView]
+    next: str | None
+
+
+@routes("GET", "/dlq", "read")
+async def list_dead_letters(call: Call, query: DeadLetterSearch) -> DeadLetters:
+    """List dead letters, oldest first."""
+    db, wanted = call.core.db, replace(query.as_filter(call), status="dlq")
+    first, _, second = (query.cursor or "0.0").partition(".")
+    page = await search.find_deliveries(db.searches, wanted, (int(first), int(second)), query.limit + 1)
+    views = []
+    for notification_seq, seq in page[: query.limit]:
+        if delivery := await deliveries.get(db.lookups, seq):
+            views.append(
+                await show_delivery(
+                    call.services, delivery, await notifications.get(db.lookups, notification_seq)
+                )
+            )
+    return DeadLetters(views, "{}.{}".format(*page[query.limit - 1]) if len(page) > query.limit else None)
+
+
+class Selection(FilterFields):
+    ids: list[Key] | None = Field(None, min_length=1, max_length=1000)
+    all: StrictBool = False
+
+    def chosen(self, call: Call) -> list[str] | search.Filter:
+        wanted = self.as_filter(call)
+        if [bool(self.ids), self.all or wanted != search.Filter()].count(True) != 1:
+            raise invalid("ids", "choose with `ids`, or else with a filter or `all: true`")
+        return self.ids or wanted
+
+
+@dataclass(slots=True)
+class Replayed:
+    replayed: int
+    skipped: list[dict[str, str]]
+
+
+@routes("POST", "/dlq/replay")
+async def replay_dead_letters(call: Call, body: Selection) -> Replayed:
+    """Queue dead letters again. By id, a `failed` delivery can be replayed too."""
+    tally = await amend.apply_to_letters(call.core, amend.replay_one, body.chosen(call))
+    return Replayed(tally.done, tally.skipped)
+
+
+@dataclass(slots=True)
+class Dropped:
+    dropped: int
+    skipped: list[dict[str, str]]
+
+
+@routes("POST", "/dlq/drop")
+async def drop_dead_letters(call: Call, body: Selection) -> Dropped:
+    """Give dead letters up: they become `cancelled`."""
+    tally = await amend.apply_to_letters(call.core, amend.drop_one, body.chosen(call))
+    return Dropped(tally.done, tally.skipped)
+
+
+@routes("GET", "/dlq/{id}", "read")
+async def get_dead_letter(call: Call, id: str) -> DeliveryView:
+    """One delivery, by its id."""
+    db = call.core.db.lookups
+    delivery = await deliveries.by_id(db, id)
+    if delivery is None:
+        raise Refusal("not_found", f"there is no delivery {id!r}")
+    return await show_delivery(
+        call.services, delivery, await notifications.get(db, delivery.notification_seq)
+    )
+
+
+@routes("PATCH", "/dlq/{id}")
+async def fix_dead_letter(call: Call, id: str, body: amend.Fix) -> DeliveryView:
+    """Give a dead letter new content, data or an address, ready for a replay."""
+    if not (body.content or body.data or body.to):
+        raise invalid("content", "give new `content`, `data` or `to`")
+    await amend.fix(call.core, id, body)
+    return await get_dead_letter(call, id)

@@ -1,0 +1,187 @@
+"""Sending, and asking what became of it."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from notifyd.api import bodies
+from notifyd.api.problems import Problem
+from notifyd.api.routing import Call, Page, Routes
+from notifyd.api.views import NotificationView, show_notification
+from notifyd.errors import Refusal, invalid
+from notifyd.fields import Strict, Time
+from notifyd.intake import amend
+from notifyd.intake.accept import Accepted, accept
+from notifyd.intake.request import MB, Key, SendRequest
+from notifyd.intake.users import clean_address
+from notifyd.model import Notification
+from notifyd.store import deliveries, notifications, search
+from notifyd.vocabulary import Status
+
+routes = Routes()
+
+SEND_LIMIT = 44 * MB  # 25 MB of attachments as base64 in lines, and the content
+MOST_IN_BATCH = 1000
+BATCH_STEP = 50  # the event loop gets a turn after this many
+
+
+@dataclass(slots=True)
+class SendReply:
+    notification_id: str
+    notificationId: str
+    status: Literal["queued", "suppressed"]
+    reason: str | None
+
+    @classmethod
+    def of(cls, accepted: Accepted) -> "SendReply":
+        stored = accepted.notification
+        return cls(stored.id, stored.id, "suppressed" if stored.reason else "queued", stored.reason)
+
+
+@routes("POST", "/notifications/send", "send", status=202, body_limit=SEND_LIMIT, without_prefix=True)
+@routes("POST", "/notifications", "send", status=202, body_limit=SEND_LIMIT)
+async def send(call: Call, body: SendRequest) -> SendReply:
+    """Send a notification."""
+    if (key := call.request.headers.get("Idempotency-Key")) is not None:
+        if not (0 < len(key) <= 255 and key.isprintable()):
+            raise invalid("Idempotency-Key", "use 1 to 255 printable characters")
+        if body.idempotency_key not in (None, key):
+            raise invalid("idempotency_key", "differs from the Idempotency-Key header; give one of them")
+        body = body.model_copy(update={"idempotency_key": key})
+    accepted = await accept(call.core, body, call.caller.name)
+    if accepted.replayed:
+        call.headers = {"Idempotent-Replayed": "true"}
+    return SendReply.of(accepted)
+
+
+class Batch(Strict):
+    notifications: list[Any]  # each is checked on its own, so that one bad item fails alone
+
+
+@dataclass(slots=True)
+class BatchResult:
+    status: Literal["queued", "suppressed", "refused"]
+    notification_id: str | None = None
+    notificationId: str | None = None
+    reason: str | None = None
+    replayed: bool = False
+    error: Problem | None = None
+    retry_after: float | None = None
+
+
+@dataclass(slots=True)
+class BatchReply:
+    results: list[BatchResult]
+
+
+@routes("POST", "/notifications/batch", "send", status=202, body_limit=SEND_LIMIT)
+async def send_batch(call: Call, body: Batch) -> BatchReply:
+    """Send up to 1,000 notifications, with a result for each."""
+    if len(body.notifications) > MOST_IN_BATCH:
+        raise Refusal(
+            "too_large", f"a batch holds at most {MOST_IN_BATCH:,} notifications", field="notifications"
+        )
+    if "Idempotency-Key" in call.request.headers:
+        raise invalid("Idempotency-Key", "in a batch, give each notification its own `idempotency_key`")
+
+    async def send_one(item: Any) -> BatchResult:
+        try:
+            accepted = await accept(call.core, bodies.validate(SendRequest, item), call.caller.name)
+        except Refusal as refusal:
+            return BatchResult("refused", error=Problem.of(refusal), retry_after=refusal.retry_after)
+        reply = SendReply.of(accepted)
+        return BatchResult(
+            reply.status, reply.notification_id, reply.notification_id, reply.reason, accepted.replayed
+        )
+
+    results: list[BatchResult] = []
+    # Attachments take commits of their own, during which a later item would overtake.
+    step = (
+        1
+        if any(isinstance(item, dict) and item.get("attachments") for item in body.notifications)
+        else BATCH_STEP
+    )
+    for start in range(0, len(body.notifications), step):
+        results += await asyncio.gather(*map(send_one, body.notifications[start : start + step]))
+    return BatchReply(results)
+
+
+class FilterFields(Strict):
+    user_id: Key | None = None
+    to: Key | None = None
+    channel: Literal["email", "sms", "push", "callback"] | None = None
+    category: Key | None = None
+    template_id: Key | None = None
+    reason: Key | None = None
+    provider: Key | None = None
+    since: Time | None = None
+    until: Time | None = None
+
+    def as_filter(self, call: Call) -> search.Filter:
+        given = {name: getattr(self, name) for name in FilterFields.model_fields if name != "to"}
+        return search.Filter(**given, address=self.to and clean_address(call.core, self.to))
+
+
+class Search(FilterFields, Page):
+    cursor: Annotated[str, Field(pattern=r"^[0-9]{1,18}$")] | None = None
+    status: Status | None = None
+    idempotency_key: Key | None = None
+
+
+@dataclass(slots=True)
+class NotificationList:
+    notifications: list[NotificationView]
+    next: str | None
+
+
+@routes("GET", "/notifications", "send", "read")
+async def search_notifications(call: Call, query: Search) -> NotificationList:
+    """List notifications, newest first. A filter matches any of a notification's deliveries."""
+    wanted = replace(
+        query.as_filter(call),
+        status=query.status,
+        idempotency_key=query.idempotency_key,
+        caller=None if call.caller.may("read") else call.caller.name,
+    )
+    db = call.core.db.searches
+    page, cursor = await search.find_notifications(db, wanted, int(query.cursor or 0), query.limit)
+    found = await search.deliveries_of(db, page)
+    views = [await show_notification(call.services, each, found[each.seq]) for each in page]
+    return NotificationList(views, str(cursor) if cursor else None)
+
+
+async def _visible(call: Call, notification_id: str, to_all: str) -> Notification:
+    """A key sees what it sent itself; with the scope `to_all`, everything. A delivery's id works too."""
+    found = await notifications.by_id(call.core.db.lookups, notification_id.partition("-")[0])
+    if found is None or not (call.caller.may(to_all) or found.caller == call.caller.name):
+        raise Refusal("not_found", f"there is no notification {notification_id!r}")
+    return found
+
+
+@routes("GET", "/notifications/{id}/status", "send", "read", without_prefix=True)
+@routes("GET", "/notifications/{id}", "send", "read")
+async def get_notification(call: Call, id: str) -> NotificationView:
+    """A notification with each delivery's status and history."""
+    notification = await _visible(call, id, "read")
+    found = await deliveries.of_notification(call.core.db.lookups, notification.seq)
+    return await show_notification(call.services, notification, found, with_content=True)
+
+
+@routes("POST", "/notifications/{id}/cancel", "send")
+async def cancel_notification(call: Call, id: str) -> NotificationView:
+    """Withdraw what has not gone out. A call under way is not stopped, but is not retried."""
+    await amend.cancel(call.core, await _visible(call, id, "admin"))
+    return await get_notification(call, id)
+
+
+class Ack(Strict):
+    delivery_id: Key | None = None
+
+
+@routes("POST", "/notifications/{id}/ack", "send")
+async def acknowledge_notification(call: Call, id: str, body: Ack) -> NotificationView:
+    """Confirm that the person has it, which also ends a fallback."""
+    await amend.acknowledge(call.core, await _visible(call, id, "admin"), body.delivery_id)
+    return await get_notification(call, id)

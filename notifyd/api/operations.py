@@ -1,0 +1,223 @@
+"""For operators: the queue's state, the live log, the sandbox's messages and reloading."""
+
+import asyncio
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from aiohttp import web
+from pydantic_core import to_json
+
+from notifyd.api.routing import Call, Routes
+from notifyd.api.views import FileView
+from notifyd.dispatch.gate import Gate
+from notifyd.dispatch.lane import Lane
+from notifyd.errors import Refusal
+from notifyd.model import Delivery
+from notifyd.providers.sandbox import Sandbox
+from notifyd.store import counters, deliveries
+from notifyd.units import format_time
+from notifyd.vocabulary import STATUSES, Priority, Status
+
+routes = Routes()
+
+LOG_BACKLOG = 10_000  # a follower that falls further behind misses lines
+LOG_HEARTBEAT = 15.0  # an empty line, by which a follower that has gone is noticed
+
+
+@dataclass(slots=True)
+class LaneView:
+    lane: str
+    channel: str
+    priority: Priority
+    workers: int
+    busy: int
+    counts: dict[Status, int]
+    oldest_seconds: float | None  # how long its longest-due delivery has been due
+    waiting_for: str | None
+    detail: str | None
+
+
+@dataclass(slots=True)
+class QuotaView:
+    quota: str
+    limit: int
+    used: int
+
+
+@dataclass(slots=True)
+class ProviderView:
+    name: str
+    type: str
+    breaker: Literal["closed", "open", "half_open"]
+    paused_until: str | None
+    last_error: str | None
+    rate: str | None
+    quotas: list[QuotaView]
+    calls_under_way: int
+
+
+@dataclass(slots=True)
+class Queue:
+    lanes: list[LaneView]
+    providers: list[ProviderView]
+
+
+async def _show_lane(call: Call, lane: Lane, counts: dict[str, int]) -> LaneView:
+    now = call.core.clock.now()
+    due = [
+        d.due_at for d in await deliveries.longest_due(call.core.db.lookups, lane.name, 1) if d.due_at <= now
+    ]
+    obstacle = call.services.dispatcher.obstacle(lane.name) if due else None
+    return LaneView(
+        lane=lane.name,
+        channel=lane.setting.route.name.partition(":")[0],
+        priority=lane.setting.priority,
+        workers=lane.workers,
+        busy=lane.busy,
+        counts={status: counts.get(status, 0) for status in STATUSES},
+        oldest_seconds=round(now - due[0], 3) if due else None,
+        waiting_for=obstacle.reason if obstacle else None,
+        detail=obstacle.words if obstacle else None,
+    )
+
+
+def _show_provider(gate: Gate, now: float) -> ProviderView:
+    health = gate.health()
+    is_paused = now < health.paused_until < math.inf
+    return ProviderView(
+        name=gate.name,
+        type=gate.provider.settings.type,
+        breaker=health.breaker.state,
+        paused_until=format_time(health.paused_until) if is_paused else None,
+        last_error=health.last_error if is_paused or health.breaker.state != "closed" else None,
+        rate=str(gate.bucket.rate) if gate.bucket else None,
+        quotas=[
+            QuotaView(str(quota.limit), int(quota.limit.count), quota.used(now)) for quota in gate.quotas
+        ],
+        calls_under_way=gate.under_way,
+    )
+
+
+@routes("GET", "/queue", "read")
+async def get_queue(call: Call) -> Queue:
+    """Each lane's depth and age, and each provider's breaker, rate and quota."""
+    dispatcher = call.services.dispatcher
+    counts = await counters.read(call.core.db.lookups, "lane:")
+    lanes = [lane for lane in dispatcher.lanes.values() if lane.setting.route.gates or lane.name in counts]
+    return Queue(
+        [await _show_lane(call, lane, counts.get(lane.name, {})) for lane in lanes],
+        [_show_provider(gate, call.core.clock.now()) for gate in dispatcher.gates.values()],
+    )
+
+
+@dataclass(slots=True)
+class LogLine:
+    at: str | None
+    id: str
+    notification_id: str
+    channel: str
+    address: str | None
+    status: Status
+    reason: str | None
+    provider: str | None
+    last_error: str | None
+
+
+@routes("GET", "/log", "read")
+async def follow_log(call: Call) -> web.StreamResponse:
+    """Stream each change of a delivery's status as it is committed, as JSON Lines."""
+    core, stopping = call.core, call.services.stopping
+    lines: list[bytes] = []
+    has_news = asyncio.Event()
+
+    def notice(d: Delivery) -> None:
+        if len(lines) < LOG_BACKLOG:
+            at = format_time(core.clock.now())
+            line = LogLine(
+                at,
+                d.id,
+                d.notification_id,
+                d.channel,
+                d.address,
+                d.status,
+                d.reason,
+                d.provider,
+                d.last_error,
+            )
+            lines.append(to_json(line) + b"\n")
+        has_news.set()
+
+    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson", "X-Accel-Buffering": "no"})
+    stop = asyncio.create_task(stopping.wait())
+    stop.add_done_callback(lambda _: has_news.set())
+    core.watchers.append(notice)
+    try:
+        with suppress(ConnectionError):
+            await response.prepare(call.request)
+            while not stopping.is_set():
+                text = b"".join(lines) or b"\n"
+                lines.clear()
+                await response.write(text)
+                await core.clock.wait(has_news, core.clock.now() + LOG_HEARTBEAT)
+    finally:
+        core.watchers.remove(notice)
+        stop.cancel()
+    return response
+
+
+@dataclass(slots=True)
+class SandboxMessage:
+    at: str | None
+    id: str
+    provider: str
+    channel: str
+    to: str
+    sensitive: bool
+    subject: str
+    body: str
+    html: str | None
+    data: dict[str, Any]
+    attachments: list[FileView]
+
+
+@dataclass(slots=True)
+class SandboxMessages:
+    messages: list[SandboxMessage]
+
+
+@routes("GET", "/sandbox", "read")
+async def list_sandbox(call: Call) -> SandboxMessages:
+    """What the `sandbox` providers have been given since the start, newest first."""
+    kept = [
+        (at, provider.name, message)
+        for provider in call.core.providers.values()
+        if isinstance(provider, Sandbox)
+        for at, message in provider.messages
+    ]
+    return SandboxMessages(
+        [
+            SandboxMessage(
+                format_time(at),
+                m.id,
+                name,
+                m.channel,
+                m.address,
+                m.sensitive,
+                m.subject,
+                m.body,
+                m.html,
+                dict(m.data),
+                [FileView(file.filename, file.content_type, file.size) for file in m.attachments],
+            )
+            for at, name, m in sorted(kept, key=lambda entry: entry[0], reverse=True)
+        ]
+    )
+
+
+@routes("POST", "/reload")
+async def reload(call: Call) -> None:
+    """Read the template files again. One that is broken keeps its last good version."""
+    if faults := await call.services.reload():
+        raise Refusal("invalid_template", "\n".join(faults))

@@ -1,0 +1,211 @@
+"""Templates: versions, rollback and preview."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from notifyd.api.routing import Call, Page, Routes
+from notifyd.config import GENERAL
+from notifyd.core import links
+from notifyd.core.compose import render
+from notifyd.errors import Refusal, invalid
+from notifyd.fields import Strict
+from notifyd.intake.request import Key, Locale, check_data
+from notifyd.intake.users import require_user
+from notifyd.model import load
+from notifyd.render import TEMPLATE_ID, TemplateSource, sms_segments
+from notifyd.store import templates
+from notifyd.store.templates import TemplateVersion
+from notifyd.units import format_time
+from notifyd.vocabulary import CHANNELS, Channel
+
+routes = Routes()
+
+Version = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+@dataclass(slots=True)
+class TemplateView:
+    id: str
+    locale: str | None
+    version: int
+    origin: Literal["file", "api"]
+    created_at: str | None
+    removed: bool
+    category: str | None = None
+    email: dict[str, str] | None = None
+    sms: dict[str, str] | None = None
+    push: dict[str, str] | None = None
+    sample: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, stored: TemplateVersion) -> "TemplateView":
+        when, removed = format_time(stored.created_at), stored.source is None
+        return cls(
+            stored.id,
+            stored.locale or None,
+            stored.version,
+            stored.origin,
+            when,
+            removed,
+            **load(stored.source),
+        )
+
+
+@dataclass(slots=True)
+class TemplateSummary:
+    id: str
+    locale: str | None
+    version: int
+    origin: Literal["file", "api"]
+    category: str | None
+    channels: list[Channel]
+
+
+@dataclass(slots=True)
+class TemplateList:
+    templates: list[TemplateSummary]
+
+
+@routes("GET", "/templates", "read")
+async def list_templates(call: Call) -> TemplateList:
+    """The templates in service, one entry for each locale."""
+    catalog = call.core.catalog
+    return TemplateList(
+        [
+            TemplateSummary(
+                name,
+                locale or None,
+                entry.stored.version,
+                entry.stored.origin,
+                catalog.category_of(name),
+                list(entry.template.channels),
+            )
+            for name, by_locale in sorted(catalog.entries.items())
+            for locale, entry in sorted(by_locale.items())
+        ]
+    )
+
+
+class NewTemplate(TemplateSource):
+    locale: Locale | None = None
+
+
+@routes("PUT", "/templates/{id}")
+async def put_template(call: Call, id: str, body: NewTemplate) -> TemplateView:
+    """Store a template as a new version. Messages that are waiting go out with it."""
+    if not re.fullmatch(TEMPLATE_ID, id):
+        raise invalid("id", "use letters, digits, dashes and underscores")
+    source = TemplateSource.model_validate(body.model_dump(exclude={"locale"}, exclude_none=True))
+    return TemplateView.of((await call.core.catalog.put(id, body.locale or "", source)).stored)
+
+
+class InLocale(Strict):
+    locale: Locale | None = None
+
+
+class WhichVersion(InLocale):
+    version: Version | None = None
+
+
+async def _version(call: Call, template_id: str, version: int) -> TemplateVersion:
+    found = await templates.versions(call.core.db.lookups, template_id, version + 1, 1)
+    if not found or found[0].version != version:
+        raise Refusal("not_found", f"template {template_id!r} has no version {version}", field="version")
+    return found[0]
+
+
+@routes("GET", "/templates/{id}", "read")
+async def get_template(call: Call, id: str, query: WhichVersion) -> TemplateView:
+    """The version in service for a locale, or an earlier one."""
+    if query.version:
+        return TemplateView.of(await _version(call, id, query.version))
+    return TemplateView.of(call.core.catalog.closest(id, query.locale).stored)
+
+
+@routes("DELETE", "/templates/{id}")
+async def remove_template(call: Call, id: str, query: InLocale) -> None:
+    """Take a template, or one of its locales, out of service. Its versions are kept."""
+    await call.core.catalog.remove(id, query.locale)
+
+
+class VersionPage(Page):
+    cursor: Annotated[str, Field(pattern=r"^[0-9]{1,9}$")] | None = None
+
+
+@dataclass(slots=True)
+class VersionList:
+    versions: list[TemplateView]
+    next: str | None
+
+
+@routes("GET", "/templates/{id}/versions", "read")
+async def list_versions(call: Call, id: str, query: VersionPage) -> VersionList:
+    """Every version in every locale, newest first."""
+    page = await templates.versions(
+        call.core.db.searches, id, int(query.cursor or 2**31 - 1), query.limit + 1
+    )
+    if not page:
+        call.core.catalog.locales_of(id)  # refuses an unknown template
+    shown = [TemplateView.of(stored) for stored in page[: query.limit]]
+    return VersionList(shown, str(shown[-1].version) if len(page) > query.limit else None)
+
+
+class Rollback(Strict):
+    version: Version
+
+
+@routes("POST", "/templates/{id}/rollback")
+async def roll_back_template(call: Call, id: str, body: Rollback) -> TemplateView:
+    """Put an earlier version back in service, as a new version."""
+    old = await _version(call, id, body.version)
+    if old.source is None:
+        raise invalid("version", "that version records a removal; choose an earlier one")
+    entry = await call.core.catalog.put(id, old.locale, TemplateSource.model_validate_json(old.source))
+    return TemplateView.of(entry.stored)
+
+
+class PreviewRequest(InLocale):
+    user_id: Key | None = None
+    data: dict[str, Any] | None = None
+    channel: Channel | None = None
+
+
+@dataclass(slots=True)
+class Preview:
+    email: dict[str, str | None] | None = None  # subject, text, html
+    sms: dict[str, str | int] | None = None  # body, encoding, segments, max_segments
+    push: dict[str, str] | None = None  # title, body
+
+
+@routes("POST", "/templates/{id}/preview", "read")
+async def preview_template(call: Call, id: str, body: PreviewRequest) -> Preview:
+    """Render a template for each channel, from the data given or else from its sample."""
+    core, preview = call.core, Preview()
+    check_data(body.data, "data")
+    category = core.catalog.category_of(id) or GENERAL
+    user = await require_user(core.db.lookups, body.user_id) if body.user_id else None
+    leave_url = links.unsubscribe_url(core, category, None, None)  # for nobody, so a click changes nothing
+    for channel in [body.channel] if body.channel else CHANNELS:
+        entry = core.catalog.find(id, body.locale or (user.locale if user else None), channel)
+        if entry is None:
+            continue
+        sample = entry.source.sample or core.catalog.closest(id, None).source.sample
+        text = render(
+            entry, channel, sample if body.data is None else body.data, user, body.locale, leave_url
+        )
+        if channel == "email":
+            preview.email = {"subject": text.subject, "text": text.body, "html": text.html}
+        elif channel == "push":
+            preview.push = {"title": text.subject, "body": text.body}
+        else:
+            size, most = sms_segments(text.body), core.config.channels.sms.max_segments
+            preview.sms = {
+                "body": text.body,
+                "encoding": size.encoding,
+                "segments": size.segments,
+                "max_segments": most,
+            }
+    return preview

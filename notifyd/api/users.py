@@ -1,0 +1,135 @@
+"""Users and their devices."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from notifyd.api import bodies
+from notifyd.api.routing import Call, Page, Routes
+from notifyd.fields import Strict
+from notifyd.intake import users as people
+from notifyd.intake.request import Key
+from notifyd.model import Device, User, load
+from notifyd.store import users
+from notifyd.units import format_time
+from notifyd.vocabulary import Platform
+
+routes = Routes()
+
+
+@dataclass(slots=True)
+class UserView:
+    id: str
+    name: str | None
+    email: str | None
+    phone: str | None
+    locale: str | None
+    timezone: str | None
+    quiet_hours: dict[str, str] | None
+    attributes: dict[str, Any]
+
+    @classmethod
+    def of(cls, user: User) -> "UserView":
+        quiet = (
+            {"start": user.quiet_start, "end": user.quiet_end}
+            if user.quiet_start and user.quiet_end
+            else None
+        )
+        return cls(
+            user.id,
+            user.name,
+            user.email,
+            user.phone,
+            user.locale,
+            user.timezone,
+            quiet,
+            load(user.attributes),
+        )
+
+
+@dataclass(slots=True)
+class DeviceView:
+    id: str
+    platform: Platform
+    token: str
+    enabled: bool
+    disabled_reason: str | None
+    registered_at: str | None
+
+    @classmethod
+    def of(cls, device: Device) -> "DeviceView":
+        reason = device.disabled_reason
+        return cls(
+            device.id, device.platform, device.token, not reason, reason, format_time(device.registered_at)
+        )
+
+
+class UserSearch(Page):
+    to: Key | None = None
+
+
+@dataclass(slots=True)
+class UserList:
+    users: list[UserView]
+    next: str | None
+
+
+@routes("GET", "/users", "users", "read")
+async def list_users(call: Call, query: UserSearch) -> UserList:
+    """List users by id, or find those with an address."""
+    address = query.to and people.clean_address(call.core, query.to)
+    page = await users.page(call.core.db.searches, query.cursor or "", query.limit + 1, address)
+    shown = page[: query.limit]
+    return UserList([UserView.of(user) for user in shown], shown[-1].id if len(page) > query.limit else None)
+
+
+class _NewId(Strict):
+    id: Key
+
+
+@routes("PUT", "/users/{id}", "users")
+async def put_user(call: Call, id: str, body: people.UserFields) -> UserView:
+    """Add a user, or replace all their fields. Their choices and devices stay."""
+    user_id = bodies.validate(_NewId, {"id": id}).id
+    return UserView.of(await people.save_user(call.core, user_id, body, is_patch=False))
+
+
+@routes("PATCH", "/users/{id}", "users")
+async def patch_user(call: Call, id: str, body: people.UserFields) -> UserView:
+    """Change the fields given. Null clears one; attributes are merged."""
+    return UserView.of(await people.save_user(call.core, id, body, is_patch=True))
+
+
+@routes("GET", "/users/{id}", "users", "read")
+async def get_user(call: Call, id: str) -> UserView:
+    """One user."""
+    return UserView.of(await people.require_user(call.core.db.lookups, id))
+
+
+@routes("DELETE", "/users/{id}", "users")
+async def erase_user(call: Call, id: str) -> None:
+    """Erase a user and cancel what waits for them. Their opt-outs stay, under a keyed hash."""
+    await people.erase_user(call.core, id)
+
+
+@routes("POST", "/users/{id}/devices", "users", status=201)
+async def register_device(call: Call, id: str, body: people.DeviceFields) -> DeviceView:
+    """Register a push token or a Web Push subscription."""
+    return DeviceView.of(await people.register_device(call.core, id, body))
+
+
+@dataclass(slots=True)
+class DeviceList:
+    devices: list[DeviceView]
+
+
+@routes("GET", "/users/{id}/devices", "users", "read")
+async def list_devices(call: Call, id: str) -> DeviceList:
+    """A user's devices, disabled ones too."""
+    await people.require_user(call.core.db.lookups, id)
+    return DeviceList([DeviceView.of(device) for device in await users.devices(call.core.db.lookups, id)])
+
+
+@routes("DELETE", "/users/{id}/devices/{device}", "users")
+async def remove_device(call: Call, id: str, device: str) -> None:
+    """Remove a device, by its id or its token."""
+    await people.remove_device(call.core, id, device)

@@ -1,0 +1,160 @@
+"""Notifications and deliveries as callers see them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from notifyd.api.routing import Services
+from notifyd.model import Delivery, Notification, load
+from notifyd.policy import statuses
+from notifyd.store import deliveries
+from notifyd.units import format_time
+from notifyd.vocabulary import Priority, Status
+
+
+@dataclass(slots=True)
+class Event:
+    at: str | None
+    event: str
+    reason: str | None = None
+    provider: str | None = None
+    detail: str | None = None
+    until: str | None = None
+    seconds: float | None = None
+
+
+@dataclass(slots=True)
+class DeliveryView:
+    id: str
+    notification_id: str
+    user_id: str | None
+    category: str
+    channel: str
+    address: str | None
+    device_id: str | None
+    status: Status
+    reason: str | None
+    attempts: int
+    attempts_used: int
+    last_error: str | None
+    provider: str | None
+    provider_ref: str | None
+    template_version: int | None
+    created_at: str | None
+    attempted_at: str | None
+    delivered_at: str | None
+    next_attempt_at: str | None
+    expires_at: str | None
+    history: list[Event]
+
+
+@dataclass(slots=True)
+class FileView:
+    filename: str
+    content_type: str
+    size: int
+
+
+@dataclass(slots=True)
+class NotificationView:
+    notification_id: str
+    notificationId: str
+    status: Status
+    reason: str | None  # why nothing was to be sent
+    per_channel: dict[str, Status]
+    skipped: dict[str, str]
+    user_id: str | None
+    category: str
+    priority: Priority
+    template_id: str | None
+    idempotency_key: str | None
+    caller: str
+    created_at: str | None
+    send_at: str | None
+    deliveries: list[DeliveryView]
+    # Only where one notification is asked for, and never for a sensitive one.
+    content: dict[str, Any] | None = None
+    data: dict[str, Any] | None = None
+    attachments: list[FileView] | None = None
+
+
+def history_of(delivery: Delivery, notification: Notification) -> list[Event]:
+    events = [Event(format_time(notification.created_at), "accepted")]
+    for at, event, details in delivery.events():
+        events.append(
+            Event(format_time(at), event, **{**details, "until": format_time(details.get("until"))})
+        )
+    return events
+
+
+async def show_delivery(services: Services, delivery: Delivery, notification: Notification) -> DeliveryView:
+    view = DeliveryView(
+        id=delivery.id,
+        notification_id=notification.id,
+        user_id=notification.user_id,
+        category=notification.category,
+        channel=delivery.channel,
+        address=delivery.address,
+        device_id=delivery.device_id,
+        status=delivery.status,
+        reason=delivery.reason,
+        attempts=delivery.attempts,
+        attempts_used=delivery.attempts_used,
+        last_error=delivery.last_error,
+        provider=delivery.provider,
+        provider_ref=delivery.provider_ref,
+        template_version=delivery.template_version,
+        created_at=format_time(notification.created_at),
+        attempted_at=format_time(delivery.attempted_at),
+        delivered_at=format_time(delivery.delivered_at),
+        next_attempt_at=format_time(delivery.next_attempt_at),
+        expires_at=format_time(delivery.expires_at),
+        history=history_of(delivery, notification),
+    )
+    if delivery.status == "queued" and (delivery.next_attempt_at or 0) <= services.core.clock.now():
+        await _explain_wait(services, delivery, view)
+    return view
+
+
+async def _explain_wait(services: Services, delivery: Delivery, view: DeliveryView) -> None:
+    """Its own time has come, so it waits for something shared, which is not written into each row."""
+    if obstacle := services.dispatcher.obstacle(delivery.lane, delivery.address):
+        view.reason = obstacle.reason
+        view.last_error = delivery.last_error or obstacle.words
+        if obstacle.until != float("inf"):
+            view.next_attempt_at = format_time(obstacle.until)
+        return
+    head = await deliveries.head_of_line(services.core.db.lookups, delivery.line)
+    view.reason = "earlier_messages" if head and head.seq != delivery.seq else "due"
+    if head and head.next_attempt_at:
+        view.next_attempt_at = format_time(max(head.next_attempt_at, delivery.next_attempt_at or 0))
+
+
+async def show_notification(
+    services: Services, notification: Notification, found: list[Delivery], *, with_content: bool = False
+) -> NotificationView:
+    view = NotificationView(
+        notification_id=notification.id,
+        notificationId=notification.id,
+        status=statuses.best(delivery.status for delivery in found),
+        reason=notification.reason,
+        per_channel=statuses.per_channel(found),
+        skipped=load(notification.skipped),
+        user_id=notification.user_id,
+        category=notification.category,
+        priority=notification.priority,
+        template_id=notification.template_id,
+        idempotency_key=notification.idempotency_key,
+        caller=notification.caller,
+        created_at=format_time(notification.created_at),
+        send_at=format_time(notification.send_at),
+        deliveries=[await show_delivery(services, delivery, notification) for delivery in found],
+    )
+    is_sensitive = notification.sensitive or services.core.config.category(notification.category).sensitive
+    if with_content and not is_sensitive:
+        body = load(notification.body)
+        view.content, view.data = body.get("content"), body.get("data")
+        view.attachments = [
+            FileView(file["filename"], file["content_type"], file["size"])
+            for file in body.get("attachments", ())
+        ]
+    return view
