@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from notifyd.clock import Clock, Timer
-from notifyd.providers import mime
-from notifyd.providers.base import Message, Provider, Send
+from notifyd.providers import generic_receipt, mime
+from notifyd.providers.base import HookCall, Message, Provider, Receipt, Send
 from notifyd.providers.smtp_link import Link, LinkDead
 from notifyd.providers.smtp_login import Dialer
 from notifyd.providers.smtp_replies import Reply
@@ -25,6 +25,7 @@ class Smtp(Provider[SmtpSettings]):
     def __init__(self, name: str, settings: SmtpSettings, clock: Clock) -> None:
         super().__init__(name, settings, clock)
         self.max_connections = settings.max_connections
+        self.has_hook = settings.webhook_secret is not None
         self._last_wait = settings.timeout if "timeout" in settings.model_fields_set else ACCEPTANCE_WAIT
         self._dialer = Dialer(settings, clock)
         # Each slot's holder has one link, and opens it only in place of an idle one or when none is idle.
@@ -70,6 +71,9 @@ class Smtp(Provider[SmtpSettings]):
                 old = self._idle.pop(0)
                 await _say_goodbye([old])
             self._put_back(await self._dialer.open())
+
+    async def read_hook(self, call: HookCall) -> list[Receipt]:
+        return generic_receipt.read(self.settings.webhook_secret, call, self.clock.now())
 
     async def close(self) -> None:
         self._closed = True

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from notifyd.fields import ConfigPath, MailboxField, Secret, Strict, Url
 from notifyd.providers.base import ProviderSettings
+from notifyd.providers.standard_webhooks import WebhookSecret
 
 USUAL_PORTS = {"starttls": 587, "implicit": 465, "none": 25}
 _HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*")
@@ -49,6 +50,7 @@ class SmtpSettings(ProviderSettings):
     oauth: OAuthSettings | None = None
     sender: MailboxField = Field(alias="from")
     max_connections: int = Field(8, ge=1, le=1000)
+    webhook_secret: WebhookSecret | None = None
 
     @property
     def chosen_port(self) -> int:
