@@ -1,10 +1,9 @@
 """Any gateway that takes one HTTP request a message, described in the config alone."""
 
 import json
-import re
 from collections.abc import Callable
 from functools import partial
-from urllib.parse import quote_plus, unquote, urlencode
+from urllib.parse import quote_plus, urlencode
 
 from yarl import URL
 
@@ -160,13 +159,13 @@ def _body_maker(
 
 
 def _credentials(settings: HttpSettings) -> list[str]:
-    """All in the settings that may be a key: secrets, and the longer words of headers and URLs."""
+    """All in the settings that may be a key: secrets, headers' values, and the private parts of URLs."""
     found = [secret.get_secret_value() for secret in settings.secrets.values()]
-    for setting in filter(None, (*settings.headers.values(), settings.url, settings.probe_url)):
-        text = re.sub(r"\{\{.*?\}\}", " ", setting.get_secret_value())
-        found += [word for word in re.split(r"[\s/?&=:@]", text) if len(word) >= 12]
-        found += re.findall(r"(?:=|^|^\w+ )([^&\s]+)(?=&|$)", text)  # a query's values; a header's
-    return found + [unquote(word) for word in found]
+    found += [value.get_secret_value().rpartition(" ")[2] for value in settings.headers.values()]
+    for setting in filter(None, (settings.url, settings.probe_url)):
+        url = URL(setting.get_secret_value())
+        found += [url.password or "", *url.query.values(), *(part for part in url.parts if len(part) >= 12)]
+    return found
 
 
 def _in_json(text: str, ascii: bool) -> str:

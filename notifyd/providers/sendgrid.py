@@ -165,12 +165,12 @@ def _mail(message: Message, sender: Mailbox) -> dict[str, Any]:
     if message.unsubscribe_url:
         headers["List-Unsubscribe"] = f"<{message.unsubscribe_url}>"
         headers["List-Unsubscribe-Post"] = "List-Unsubscribe=One-Click"
+    recipient = _mailbox(Mailbox(message.recipient_name, message.address))
     mail: dict[str, Any] = {
-        "personalizations": [{"to": [_mailbox(Mailbox(message.recipient_name, message.address))]}],
+        "personalizations": [{"to": [recipient], "custom_args": {DELIVERY_ARG: message.id}}],
         "from": _mailbox(sender),
         "subject": " ".join(message.subject.splitlines()) or " ",
         "content": content,
-        "custom_args": {DELIVERY_ARG: message.id},
         "headers": headers,
     }
     if message.reply_to:

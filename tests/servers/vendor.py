@@ -95,6 +95,7 @@ class FakeVendor:
     """A subclass gives `settings` and `answer`; one with receipts also gives `receipt`."""
 
     channel: ClassVar[str]
+    WRONG_KEY: ClassVar[dict]  # changes to the settings that make a well-formed key which the vendor refuses
     # The vendor's own reply for each class of failure that it has at send time.
     FAILURES: ClassVar[dict[str, Answer]] = {}
     # The kinds for which `receipt(taken, kind, hook_url)` makes a signed HookCall.

@@ -1,0 +1,62 @@
+"""The third-party provider in the manual, built and installed as a reader would."""
+
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from tests.providers.vendor_checks import PHONE, check_refusal, failure_of, sms
+from tests.servers.vendor import Answer, FakeVendor, html_page
+
+PAGE = (Path(__file__).parents[2] / "docs" / "providers" / "custom.md").read_text()
+FILES = dict(re.findall(r"```\w+\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
+
+
+class FakeAcme(FakeVendor):
+    def settings(self):
+        table = tomllib.loads(FILES["notifyd.toml"])["providers"]["acme"]
+        return {**table, "api_key": "fake-key", "base_url": self.url}
+
+    def answer(self, request):
+        if request.headers["Authorization"] != "Bearer fake-key":
+            return Answer(401)
+        if request.path == "/messages":
+            self.take(request, "m-1", request.json["to"], request.json["text"])
+        return Answer(200, {"id": "m-1"})
+
+
+@pytest.fixture
+def installed(tmp_path, monkeypatch):
+    source, target = tmp_path / "source", tmp_path / "target"
+    source.mkdir()
+    for name in ("pyproject.toml", "notifyd_acme.py"):
+        (source / name).write_text(FILES[name])
+    offline = [
+        "--no-index",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-cache-dir",
+        "--disable-pip-version-check",
+    ]
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", *offline, "--target", target, source], check=True
+    )
+    monkeypatch.syspath_prepend(target)
+    yield
+    sys.modules.pop("notifyd_acme", None)
+
+
+async def test_the_manuals_provider_installs_and_sends(installed):
+    async with FakeAcme() as vendor:
+        provider = vendor.provider()
+        await provider.probe()
+        assert await provider.send(sms()) == "m-1"
+        assert [(taken.address, taken.text) for taken in vendor.taken] == [(PHONE, "Hi")]
+
+        vendor.script(Answer(400, {"error": "unknown_number"}), Answer(401), html_page(200))
+        kinds = [(await failure_of(provider.send(sms()))).kind for _ in range(3)]
+        assert kinds == ["dead", "config", "transient"]
+        assert check_refusal(provider, sms(body="a" * 2000)).code == "too_large"
