@@ -35,6 +35,16 @@ CREATE TABLE devices (
 );
 CREATE INDEX devices_by_user ON devices (user_id);
 
+CREATE TABLE lists (
+    name TEXT PRIMARY KEY
+) WITHOUT ROWID;
+
+CREATE TABLE list_members (
+    list    TEXT NOT NULL,
+    user_id TEXT NOT NULL,
+    PRIMARY KEY (list, user_id)
+) WITHOUT ROWID;
+
 -- `subject` is the keyed hash of a user id or an address, so a choice outlives the user's erasure.
 -- An empty category means all of them; an empty channel means the subscription itself.
 CREATE TABLE choices (
@@ -75,6 +85,29 @@ CREATE TABLE templates (
     PRIMARY KEY (id, version)
 );
 
+CREATE TABLE campaigns (
+    seq              INTEGER PRIMARY KEY AUTOINCREMENT,
+    id               TEXT NOT NULL UNIQUE,
+    name             TEXT NOT NULL,
+    caller           TEXT NOT NULL,
+    category         TEXT NOT NULL,
+    template_id      TEXT NOT NULL,
+    created_at       REAL NOT NULL,
+    starts_at        REAL NOT NULL,
+    idempotency_key  TEXT,
+    request_hash     BLOB,
+    state            TEXT NOT NULL,
+    cursor           TEXT NOT NULL,
+    memberships_done INTEGER NOT NULL,
+    reached          INTEGER NOT NULL,
+    fanned_out       INTEGER NOT NULL,
+    sweep_after      INTEGER,
+    finished_at      REAL,
+    spec             TEXT NOT NULL,  -- JSON
+    UNIQUE (idempotency_key, caller)
+);
+CREATE INDEX campaigns_unfinished ON campaigns (seq) WHERE finished_at IS NULL;
+
 CREATE TABLE notifications (
     seq             INTEGER PRIMARY KEY AUTOINCREMENT,
     id              TEXT NOT NULL UNIQUE,
@@ -89,6 +122,8 @@ CREATE TABLE notifications (
     idempotency_key TEXT,
     request_hash    BLOB,
     sensitive       INTEGER NOT NULL,
+    campaign_seq    INTEGER,
+    digest_seq      INTEGER,  -- the notification that it was folded into; it then has no deliveries
     reason          TEXT,  -- why nothing was to be sent
     skipped         TEXT,  -- JSON: the channels left out, each with its reason
     body            TEXT   -- JSON; null once wiped
@@ -96,6 +131,8 @@ CREATE TABLE notifications (
 CREATE UNIQUE INDEX notifications_by_key ON notifications (idempotency_key, caller)
     WHERE idempotency_key IS NOT NULL;
 CREATE INDEX notifications_by_user ON notifications (user_id) WHERE user_id IS NOT NULL;
+CREATE INDEX notifications_by_campaign ON notifications (campaign_seq) WHERE campaign_seq IS NOT NULL;
+CREATE INDEX notifications_by_digest ON notifications (digest_seq) WHERE digest_seq IS NOT NULL;
 CREATE INDEX notifications_suppressed ON notifications (seq) WHERE reason IS NOT NULL;
 
 -- The outbox. A line is one recipient's open deliveries in one lane; only its head may be claimed.
@@ -109,6 +146,7 @@ CREATE TABLE deliveries (
     line             INTEGER NOT NULL,
     status           TEXT NOT NULL,
     reason           TEXT,
+    created_at       REAL NOT NULL,
     due_at           REAL NOT NULL,
     next_attempt_at  REAL,
     expires_at       REAL,
@@ -117,6 +155,7 @@ CREATE TABLE deliveries (
     pinned           INTEGER NOT NULL,
     device_id        TEXT,
     fallback_step    INTEGER,
+    campaign_seq     INTEGER,
     needs_cleanup    INTEGER NOT NULL,
     attempts         INTEGER NOT NULL,
     attempts_used    INTEGER NOT NULL,
@@ -134,6 +173,7 @@ CREATE TABLE deliveries (
 CREATE INDEX deliveries_by_notification ON deliveries (notification_seq);
 CREATE INDEX deliveries_by_status ON deliveries (status, notification_seq);
 CREATE INDEX deliveries_by_address ON deliveries (address_key, notification_seq) WHERE address_key IS NOT NULL;
+CREATE INDEX deliveries_by_campaign ON deliveries (campaign_seq, status) WHERE campaign_seq IS NOT NULL;
 -- SQLite uses a partial index only for a query that repeats its condition word for word.
 CREATE INDEX deliveries_ready ON deliveries (lane, next_attempt_at) WHERE head = 1 AND status = 'queued';
 CREATE INDEX deliveries_in_line ON deliveries (line, head DESC, due_at) WHERE status IN ('queued', 'sending');
@@ -188,4 +228,13 @@ CREATE TABLE counters (
     name  TEXT NOT NULL,
     value INTEGER NOT NULL,
     PRIMARY KEY (scope, name)
+) WITHOUT ROWID;
+
+-- The same over time, in slots of a minute, an hour and a day; a length of 0 is all time.
+CREATE TABLE stats (
+    length INTEGER NOT NULL,
+    start  INTEGER NOT NULL,
+    name   TEXT NOT NULL,
+    value  INTEGER NOT NULL,
+    PRIMARY KEY (length, start, name)
 ) WITHOUT ROWID;

@@ -72,6 +72,11 @@ def clean_phone(text: str, default_region: str | None) -> str:
     return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
 
 
+def clean_address(text: str, default_region: str | None) -> str:
+    """An email address or a phone number, or ValueError."""
+    return clean_email(text) if "@" in text else clean_phone(text, default_region)
+
+
 def fold(address: str) -> str:
     """The form in which addresses are compared: any letter case, either spelling of a non-ASCII domain."""
     local, at, domain = address.lower().rpartition("@")

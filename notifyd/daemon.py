@@ -24,6 +24,7 @@ from notifyd.config import Config
 from notifyd.core import Core
 from notifyd.dispatch import Dispatcher
 from notifyd.errors import Refusal, StartError
+from notifyd.intake.fan_out import FanOut
 from notifyd.locations import socket_address
 from notifyd.store import Database
 from notifyd.web import ROUTES
@@ -61,7 +62,7 @@ async def running(config: Config, clock: Clock) -> AsyncIterator[Daemon]:
         core = Core(config, clock, db)
         stack.push_async_callback(core.close)
         core.watchers.append(logs.log_delivery)
-        dispatcher = Dispatcher(core)
+        dispatcher, fan_out = Dispatcher(core), FanOut(core)
 
         async def reload() -> list[str]:
             try:
@@ -81,7 +82,7 @@ async def running(config: Config, clock: Clock) -> AsyncIterator[Daemon]:
 
         async def stop() -> None:
             services.stopping.set()
-            await asyncio.gather(runner.cleanup(), dispatcher.stop())
+            await asyncio.gather(runner.cleanup(), dispatcher.stop(), fan_out.chore.stop())
 
         stack.push_async_callback(stop)
         try:
@@ -94,6 +95,7 @@ async def running(config: Config, clock: Clock) -> AsyncIterator[Daemon]:
         except Refusal as refusal:
             raise StartError(refusal.detail) from None
         core.attachments.janitor.start()
+        fan_out.chore.start()
         yield Daemon(services, url)
 
 

@@ -16,6 +16,7 @@ CODES: dict[str, tuple[int, str]] = {
     "not_found": (404, "Not found"),
     "unknown_user": (404, "Unknown user"),
     "unknown_template": (404, "Unknown template"),
+    "no_rule": (404, "No rule matches the event"),
     "method_not_allowed": (405, "Method not allowed"),
     "request_timeout": (408, "The request came too slowly"),
     "idempotency_conflict": (409, "The idempotency key was used for another request"),

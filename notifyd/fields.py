@@ -71,6 +71,12 @@ def _check_base_url(url: str) -> str:
     return url.rstrip("/")
 
 
+def _check_whole(limit: units.Rate) -> units.Rate:
+    if limit.count != int(limit.count):
+        raise ValueError('use a whole number of messages, such as "5/10m"')
+    return limit
+
+
 _TEXT = WithJsonSchema({"type": "string"})
 
 Duration = Annotated[
@@ -80,6 +86,7 @@ Time = Annotated[
     float, PlainValidator(units.parse_time), WithJsonSchema({"type": "string", "format": "date-time"})
 ]
 RateField = Annotated[units.Rate, PlainValidator(units.parse_rate), _TEXT]
+Limit = Annotated[RateField, AfterValidator(_check_whole)]
 Email = Annotated[str, AfterValidator(addresses.clean_email)]
 MailboxField = Annotated[addresses.Mailbox, PlainValidator(addresses.parse_mailbox), _TEXT]
 Url = Annotated[str, AfterValidator(_check_url)]

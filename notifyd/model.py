@@ -1,13 +1,18 @@
 """The records that the daemon keeps. Each dataclass lists its table's columns."""
 
 import base64
+import math
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from pydantic_core import from_json, to_json
 
 from notifyd.vocabulary import Platform, Priority, Status
+
+NEVER = 32_503_680_000.0  # the due time of what waits for a person, not for a time: the year 3000
+# A history with more events than this keeps its first and its last ones.
+MOST_EVENTS, FIRST_EVENTS, LAST_EVENTS = 300, 50, 150
 
 
 def new_id(now: float) -> str:
@@ -83,10 +88,50 @@ class Notification:
     idempotency_key: str | None = None
     request_hash: bytes | None = None
     sensitive: bool = False
+    campaign_seq: int | None = None
+    digest_seq: int | None = None
     reason: str | None = None
     skipped: str | None = None
-    body: str | None = None  # JSON with any of: content, data, reply_to, attachments
+    body: str | None = None  # JSON with any of: content, data, reply_to, attachments, digest
     seq: int = 0
+
+    @property
+    def deliveries_seq(self) -> int:
+        """The notification whose deliveries carry this one: itself, or the digest that it was folded into."""
+        return self.digest_seq or self.seq
+
+
+CampaignState = Literal["running", "paused", "cancelled"]
+
+
+@dataclass(slots=True)
+class Campaign:
+    id: str
+    name: str
+    caller: str
+    category: str
+    template_id: str
+    spec: str  # JSON with lists, channels and data
+    created_at: float
+    starts_at: float
+    idempotency_key: str | None = None
+    request_hash: bytes | None = None
+    state: CampaignState = "running"
+    cursor: str = ""  # the last user id reached
+    memberships_done: int = 0
+    reached: int = 0
+    fanned_out: bool = False
+    sweep_after: int | None = None  # how far a resume or cancel has got through the waiting deliveries
+    finished_at: float | None = None
+    seq: int = 0
+
+    @property
+    def lists(self) -> list[str]:
+        return list(load(self.spec)["lists"])
+
+    @property
+    def data(self) -> dict[str, Any]:
+        return dict(load(self.spec)["data"])
 
 
 @dataclass(slots=True)
@@ -96,6 +141,7 @@ class Delivery:
     lane: str
     line: int  # stands for the recipient in this lane
     status: Status
+    created_at: float
     due_at: float  # its place in the line, and the start of its lifetime
     reason: str | None = None
     next_attempt_at: float | None = None
@@ -104,6 +150,7 @@ class Delivery:
     pinned: bool = False  # the address was given, and is not read from the user
     device_id: str | None = None
     fallback_step: int | None = None
+    campaign_seq: int | None = None
     needs_cleanup: bool = False  # the notification is sensitive, or has attachments
     attempts: int = 0  # every try
     attempts_used: int = 0  # those that count toward max_attempts
@@ -128,10 +175,24 @@ class Delivery:
     def route(self) -> str:
         return self.lane.rpartition("/")[0]
 
+    @property
+    def priority(self) -> str:
+        return self.lane.rpartition("/")[2]
+
     def note(self, at: float, event: str, **details: object) -> None:
         """Add a line to the history."""
         given = {name: value for name, value in details.items() if value is not None}
         self.history += dump([round(at, 3), event, given]) + "\n"
+        if len(self.history) > 8 * 1024 and self.history.count("\n") > MOST_EVENTS:
+            self._shorten_history()
+
+    def _shorten_history(self) -> None:
+        """A vendor that throttles every second for a day must not grow a row without bound."""
+        lines = self.history.split("\n")
+        start, middle, end = lines[:FIRST_EVENTS], lines[FIRST_EVENTS:-LAST_EVENTS], lines[-LAST_EVENTS:]
+        at, event, details = from_json(middle[0])
+        left_out = len(middle) + (int(details["detail"].split()[0]) - 1 if event == "left_out" else 0)
+        self.history = "\n".join([*start, dump([at, "left_out", {"detail": f"{left_out} events"}]), *end])
 
     def forget_recipient(self) -> None:
         """Drop the address, and the vendors' words, which often quote it."""
@@ -139,7 +200,17 @@ class Delivery:
         self.address = self.last_error = None
         self.history = ""
         for at, event, details in events:
-            self.note(at, event, **{**details, "detail": None, "address": None})
+            self.note(at, event, **(details if event == "left_out" else {**details, "detail": None}))
 
     def events(self) -> list[tuple[float, str, dict[str, Any]]]:
         return [tuple(from_json(line)) for line in self.history.split("\n") if line]
+
+
+@dataclass(frozen=True, slots=True)
+class Obstacle:
+    """Why deliveries are waiting."""
+
+    reason: str
+    provider: str | None = None
+    words: str | None = None
+    until: float = math.inf

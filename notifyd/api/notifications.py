@@ -2,20 +2,18 @@
 
 import asyncio
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
+from typing import Any, Literal
 
 from notifyd.api import bodies
 from notifyd.api.problems import Problem
-from notifyd.api.routing import Call, Page, Routes
+from notifyd.api.routing import Call, NumberedPage, Routes
 from notifyd.api.views import NotificationView, show_notification
 from notifyd.errors import Refusal, invalid
 from notifyd.fields import Strict, Time
 from notifyd.intake import amend
 from notifyd.intake.accept import Accepted, accept
 from notifyd.intake.request import MB, Key, SendRequest
-from notifyd.intake.users import clean_address
+from notifyd.intake.users import search_address
 from notifyd.model import Notification
 from notifyd.store import deliveries, notifications, search
 from notifyd.vocabulary import Status
@@ -40,15 +38,20 @@ class SendReply:
         return cls(stored.id, stored.id, "suppressed" if stored.reason else "queued", stored.reason)
 
 
+def idempotency_header(call: Call, in_body: str | None = None) -> str | None:
+    key = call.request.headers.get("Idempotency-Key")
+    if key is not None and not (0 < len(key) <= 255 and key.isprintable()):
+        raise invalid("Idempotency-Key", "use 1 to 255 printable characters")
+    if key and in_body not in (None, key):
+        raise invalid("idempotency_key", "differs from the Idempotency-Key header; give one of them")
+    return key
+
+
 @routes("POST", "/notifications/send", "send", status=202, body_limit=SEND_LIMIT, without_prefix=True)
 @routes("POST", "/notifications", "send", status=202, body_limit=SEND_LIMIT)
 async def send(call: Call, body: SendRequest) -> SendReply:
     """Send a notification."""
-    if (key := call.request.headers.get("Idempotency-Key")) is not None:
-        if not (0 < len(key) <= 255 and key.isprintable()):
-            raise invalid("Idempotency-Key", "use 1 to 255 printable characters")
-        if body.idempotency_key not in (None, key):
-            raise invalid("idempotency_key", "differs from the Idempotency-Key header; give one of them")
+    if key := idempotency_header(call, body.idempotency_key):
         body = body.model_copy(update={"idempotency_key": key})
     accepted = await accept(call.core, body, call.caller.name)
     if accepted.replayed:
@@ -85,7 +88,10 @@ async def send_batch(call: Call, body: Batch) -> BatchReply:
         )
     if "Idempotency-Key" in call.request.headers:
         raise invalid("Idempotency-Key", "in a batch, give each notification its own `idempotency_key`")
+    return BatchReply(await send_each(call, body.notifications))
 
+
+async def send_each(call: Call, items: list[Any]) -> list[BatchResult]:
     async def send_one(item: Any) -> BatchResult:
         try:
             accepted = await accept(call.core, bodies.validate(SendRequest, item), call.caller.name)
@@ -98,14 +104,10 @@ async def send_batch(call: Call, body: Batch) -> BatchReply:
 
     results: list[BatchResult] = []
     # Attachments take commits of their own, during which a later item would overtake.
-    step = (
-        1
-        if any(isinstance(item, dict) and item.get("attachments") for item in body.notifications)
-        else BATCH_STEP
-    )
-    for start in range(0, len(body.notifications), step):
-        results += await asyncio.gather(*map(send_one, body.notifications[start : start + step]))
-    return BatchReply(results)
+    step = 1 if any(isinstance(item, dict) and item.get("attachments") for item in items) else BATCH_STEP
+    for start in range(0, len(items), step):
+        results += await asyncio.gather(*map(send_one, items[start : start + step]))
+    return results
 
 
 class FilterFields(Strict):
@@ -121,11 +123,10 @@ class FilterFields(Strict):
 
     def as_filter(self, call: Call) -> search.Filter:
         given = {name: getattr(self, name) for name in FilterFields.model_fields if name != "to"}
-        return search.Filter(**given, address=self.to and clean_address(call.core, self.to))
+        return search.Filter(**given, address=self.to and search_address(call.core, self.to))
 
 
-class Search(FilterFields, Page):
-    cursor: Annotated[str, Field(pattern=r"^[0-9]{1,18}$")] | None = None
+class Search(FilterFields, NumberedPage):
     status: Status | None = None
     idempotency_key: Key | None = None
 
@@ -154,7 +155,10 @@ async def search_notifications(call: Call, query: Search) -> NotificationList:
 
 async def _visible(call: Call, notification_id: str, to_all: str) -> Notification:
     """A key sees what it sent itself; with the scope `to_all`, everything. A delivery's id works too."""
-    found = await notifications.by_id(call.core.db.lookups, notification_id.partition("-")[0])
+    db = call.core.db.lookups
+    found = await notifications.by_id(db, notification_id.partition("-")[0])
+    if found and found.id != notification_id and not await deliveries.by_id(db, notification_id):
+        found = None
     if found is None or not (call.caller.may(to_all) or found.caller == call.caller.name):
         raise Refusal("not_found", f"there is no notification {notification_id!r}")
     return found
@@ -165,14 +169,14 @@ async def _visible(call: Call, notification_id: str, to_all: str) -> Notificatio
 async def get_notification(call: Call, id: str) -> NotificationView:
     """A notification with each delivery's status and history."""
     notification = await _visible(call, id, "read")
-    found = await deliveries.of_notification(call.core.db.lookups, notification.seq)
+    found = await deliveries.of_notification(call.core.db.lookups, notification.deliveries_seq)
     return await show_notification(call.services, notification, found, with_content=True)
 
 
 @routes("POST", "/notifications/{id}/cancel", "send")
 async def cancel_notification(call: Call, id: str) -> NotificationView:
     """Withdraw what has not gone out. A call under way is not stopped, but is not retried."""
-    await amend.cancel(call.core, await _visible(call, id, "admin"))
+    await amend.cancel(call.core, await _visible(call, id, "admin"), id if "-" in id else None)
     return await get_notification(call, id)
 
 
@@ -183,5 +187,7 @@ class Ack(Strict):
 @routes("POST", "/notifications/{id}/ack", "send")
 async def acknowledge_notification(call: Call, id: str, body: Ack) -> NotificationView:
     """Confirm that the person has it, which also ends a fallback."""
-    await amend.acknowledge(call.core, await _visible(call, id, "admin"), body.delivery_id)
+    await amend.acknowledge(
+        call.core, await _visible(call, id, "admin"), id if "-" in id else body.delivery_id
+    )
     return await get_notification(call, id)

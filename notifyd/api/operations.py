@@ -11,14 +11,16 @@ from pydantic_core import to_json
 
 from notifyd.api.routing import Call, Routes
 from notifyd.api.views import FileView
+from notifyd.config.schema import WorkerCount
 from notifyd.dispatch.gate import Gate
 from notifyd.dispatch.lane import Lane
 from notifyd.errors import Refusal
+from notifyd.fields import Strict
 from notifyd.model import Delivery
 from notifyd.providers.sandbox import Sandbox
 from notifyd.store import counters, deliveries
 from notifyd.units import format_time
-from notifyd.vocabulary import STATUSES, Priority, Status
+from notifyd.vocabulary import PRIORITIES, STATUSES, Channel, Priority, Status
 
 routes = Routes()
 
@@ -110,6 +112,23 @@ async def get_queue(call: Call) -> Queue:
         [await _show_lane(call, lane, counts.get(lane.name, {})) for lane in lanes],
         [_show_provider(gate, call.core.clock.now()) for gate in dispatcher.gates.values()],
     )
+
+
+class PoolSizes(Strict):
+    channel: Channel
+    high: WorkerCount | None = None
+    normal: WorkerCount | None = None
+    low: WorkerCount | None = None
+
+
+@routes("PUT", "/queue/workers")
+async def resize_pools(call: Call, body: PoolSizes) -> Queue:
+    """Resize a channel's worker pools, until the next restart."""
+    for priority in PRIORITIES:
+        if size := getattr(body, priority):
+            call.core.resized_pools[body.channel, priority] = size
+    call.services.dispatcher.wake()
+    return await get_queue(call)
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from notifyd.errors import Refusal
 from notifyd.fields import Strict
 from notifyd.intake import preferences
 from notifyd.intake.request import Key, Line
-from notifyd.intake.users import clean_address, require_address, require_user
+from notifyd.intake.users import require_address, require_user, search_address
 from notifyd.policy.consent import objection
 from notifyd.store import Rank, choices, suppressions
 from notifyd.units import format_time
@@ -120,7 +120,7 @@ async def list_suppressions(call: Call, query: Page) -> SuppressionList:
 @routes("GET", "/suppressions/{address}", "read")
 async def get_suppression(call: Call, address: str) -> SuppressionView:
     """Why an address is on the list."""
-    entry = await suppressions.get(call.core.db.lookups, clean_address(call.core, address))
+    entry = await suppressions.get(call.core.db.lookups, search_address(call.core, address))
     if entry is None:
         raise _not_listed(address)
     return SuppressionView.of(entry)
@@ -144,7 +144,7 @@ async def add_suppression(call: Call, body: NewSuppression) -> SuppressionView:
 async def lift_suppression(call: Call, address: str) -> None:
     """Take an address off the list."""
     if not await call.core.db.write(
-        partial(consent.lift, call.core, address=clean_address(call.core, address))
+        partial(consent.lift, call.core, address=search_address(call.core, address))
     ):
         raise _not_listed(address)
 

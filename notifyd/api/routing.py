@@ -52,7 +52,11 @@ class Call:
 
 class Page(Strict):
     cursor: Key | None = None
-    limit: Annotated[int, Field(ge=1, le=500)] = 50
+    limit: Annotated[int, Field(ge=1, le=1000)] = 50
+
+
+class NumberedPage(Page):
+    cursor: Annotated[str, Field(pattern=r"^[0-9]{1,18}$")] | None = None
 
 
 @dataclass(frozen=True, slots=True)

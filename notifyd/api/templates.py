@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from notifyd.api.routing import Call, Page, Routes
+from notifyd.api.routing import Call, NumberedPage, Routes
 from notifyd.config import GENERAL
 from notifyd.core import links
 from notifyd.core.compose import render
@@ -131,10 +131,6 @@ async def remove_template(call: Call, id: str, query: InLocale) -> None:
     await call.core.catalog.remove(id, query.locale)
 
 
-class VersionPage(Page):
-    cursor: Annotated[str, Field(pattern=r"^[0-9]{1,9}$")] | None = None
-
-
 @dataclass(slots=True)
 class VersionList:
     versions: list[TemplateView]
@@ -142,7 +138,7 @@ class VersionList:
 
 
 @routes("GET", "/templates/{id}/versions", "read")
-async def list_versions(call: Call, id: str, query: VersionPage) -> VersionList:
+async def list_versions(call: Call, id: str, query: NumberedPage) -> VersionList:
     """Every version in every locale, newest first."""
     page = await templates.versions(
         call.core.db.searches, id, int(query.cursor or 2**31 - 1), query.limit + 1

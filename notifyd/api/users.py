@@ -5,11 +5,13 @@ from typing import Any
 
 from notifyd.api import bodies
 from notifyd.api.routing import Call, Page, Routes
+from notifyd.errors import invalid
 from notifyd.fields import Strict
 from notifyd.intake import users as people
+from notifyd.intake.imports import require_lists
 from notifyd.intake.request import Key
 from notifyd.model import Device, User, load
-from notifyd.store import users
+from notifyd.store import lists, users
 from notifyd.units import format_time
 from notifyd.vocabulary import Platform
 
@@ -65,6 +67,7 @@ class DeviceView:
 
 class UserSearch(Page):
     to: Key | None = None
+    list: Key | None = None
 
 
 @dataclass(slots=True)
@@ -75,9 +78,16 @@ class UserList:
 
 @routes("GET", "/users", "users", "read")
 async def list_users(call: Call, query: UserSearch) -> UserList:
-    """List users by id, or find those with an address."""
-    address = query.to and people.clean_address(call.core, query.to)
-    page = await users.page(call.core.db.searches, query.cursor or "", query.limit + 1, address)
+    """List users by id: all, a list's members, or those with an address."""
+    address = query.to and people.search_address(call.core, query.to)
+    db, after_id = call.core.db.searches, query.cursor or ""
+    if query.list and address:
+        raise invalid("list", "give `list` or `to`, not both")
+    if query.list:
+        await require_lists(db, [query.list])
+        page = await users.with_ids(db, await lists.members(db, query.list, after_id, query.limit + 1))
+    else:
+        page = await users.page(db, after_id, query.limit + 1, address)
     shown = page[: query.limit]
     return UserList([UserView.of(user) for user in shown], shown[-1].id if len(page) > query.limit else None)
 

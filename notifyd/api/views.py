@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from notifyd.api.routing import Services
-from notifyd.model import Delivery, Notification, load
+from notifyd.model import NEVER, Delivery, Notification, load
 from notifyd.policy import statuses
-from notifyd.store import deliveries
+from notifyd.store import campaigns, deliveries
 from notifyd.units import format_time
 from notifyd.vocabulary import Priority, Status
 
@@ -68,6 +68,8 @@ class NotificationView:
     template_id: str | None
     idempotency_key: str | None
     caller: str
+    campaign_id: str | None
+    digest_id: str | None  # the notification that it was folded into, whose deliveries are shown
     created_at: str | None
     send_at: str | None
     deliveries: list[DeliveryView]
@@ -77,19 +79,21 @@ class NotificationView:
     attachments: list[FileView] | None = None
 
 
+def _show_time(when: float | None) -> str | None:
+    return format_time(when) if when is not None and when < NEVER else None
+
+
 def history_of(delivery: Delivery, notification: Notification) -> list[Event]:
     events = [Event(format_time(notification.created_at), "accepted")]
     for at, event, details in delivery.events():
-        events.append(
-            Event(format_time(at), event, **{**details, "until": format_time(details.get("until"))})
-        )
+        events.append(Event(format_time(at), event, **{**details, "until": _show_time(details.get("until"))}))
     return events
 
 
 async def show_delivery(services: Services, delivery: Delivery, notification: Notification) -> DeliveryView:
     view = DeliveryView(
         id=delivery.id,
-        notification_id=notification.id,
+        notification_id=delivery.notification_id,
         user_id=notification.user_id,
         category=notification.category,
         channel=delivery.channel,
@@ -106,7 +110,7 @@ async def show_delivery(services: Services, delivery: Delivery, notification: No
         created_at=format_time(notification.created_at),
         attempted_at=format_time(delivery.attempted_at),
         delivered_at=format_time(delivery.delivered_at),
-        next_attempt_at=format_time(delivery.next_attempt_at),
+        next_attempt_at=_show_time(delivery.next_attempt_at),
         expires_at=format_time(delivery.expires_at),
         history=history_of(delivery, notification),
     )
@@ -132,6 +136,7 @@ async def _explain_wait(services: Services, delivery: Delivery, view: DeliveryVi
 async def show_notification(
     services: Services, notification: Notification, found: list[Delivery], *, with_content: bool = False
 ) -> NotificationView:
+    db = services.core.db.lookups
     view = NotificationView(
         notification_id=notification.id,
         notificationId=notification.id,
@@ -145,6 +150,10 @@ async def show_notification(
         template_id=notification.template_id,
         idempotency_key=notification.idempotency_key,
         caller=notification.caller,
+        campaign_id=(await campaigns.get(db, notification.campaign_seq)).id
+        if notification.campaign_seq
+        else None,
+        digest_id=found[0].notification_id if notification.digest_seq and found else None,
         created_at=format_time(notification.created_at),
         send_at=format_time(notification.send_at),
         deliveries=[await show_delivery(services, delivery, notification) for delivery in found],

@@ -7,15 +7,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
-from notifyd.addresses import Mailbox
+from notifyd.addresses import Mailbox, clean_address
 from notifyd.errors import suggest
-from notifyd.fields import BaseUrl, ConfigPath, Duration, MailboxField, RateField, Secret, Strict
+from notifyd.fields import BaseUrl, ConfigPath, Duration, Limit, MailboxField, Secret, Strict
 from notifyd.locations import DEFAULT_DATA_DIR, SOCKET_NAME
 from notifyd.model import route_name
 from notifyd.providers import provider_class
 from notifyd.providers.base import ProviderSettings
 from notifyd.render import Brand
-from notifyd.units import DAY, HOUR, MINUTE, Rate
+from notifyd.units import DAY, HOUR, MINUTE
 from notifyd.vocabulary import CHANNELS, Channel, Priority
 
 GENERAL = "general"
@@ -42,12 +42,6 @@ def _check_region(region: str) -> str:
     if region.upper() not in SUPPORTED_REGIONS:
         raise ValueError('use a two-letter country code, such as "US" or "GB"')
     return region.upper()
-
-
-def _check_whole(limit: Rate) -> Rate:
-    if limit.count != int(limit.count):
-        raise ValueError('use a whole number of messages, such as "5/10m"')
-    return limit
 
 
 def _parse_provider(table: object, info: ValidationInfo) -> ProviderSettings:
@@ -123,19 +117,40 @@ class Category(Strict):
     opt_in: bool = False
     sensitive: bool = False
     ttl: Duration | None = None
-    limit: Annotated[RateField, AfterValidator(_check_whole)] | None = None
+    limit: Limit | None = None
     fallback: Channels | None = None
     fallback_after: Duration = 5.0 * MINUTE
     dedup_fields: list[str] = Field(default_factory=list)
     dedup_window: Duration = 1.0 * HOUR
+    digest: Duration | None = None
     sender: MailboxField | None = Field(None, alias="from")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.required and self.opt_in:
             raise ValueError("a category cannot be both `required` and `opt_in`")
+        if self.digest and self.sensitive:
+            raise ValueError("a `digest` keeps its items, so it cannot be `sensitive`")
         if self.channels and self.fallback:
             raise ValueError("set `channels` (all at once) or `fallback` (one at a time), not both")
+        return self
+
+
+class EventRule(Strict):
+    type: str
+    template: str
+    user_field: str | None = None
+    to_field: str | None = None
+    users: list[str] = Field(default_factory=list)
+    to: list[str] = Field(default_factory=list)
+    category: str | None = None
+    channels: Channels | None = None
+    priority: Priority | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.user_field or self.to_field or self.users or self.to):
+            raise ValueError("name the recipients with `user_field`, `to_field`, `users` or `to`")
         return self
 
 
@@ -158,6 +173,7 @@ class Config(Strict):
     channels: AllChannels = Field(default_factory=AllChannels)
     categories: dict[Name, Category] = Field(default_factory=dict)
     callbacks: list[Annotated[Any, PlainValidator(_parse_callback)]] = Field(default_factory=list)
+    events: list[EventRule] = Field(default_factory=list)
     retry: Retry = Field(default_factory=Retry)
     breaker: BreakerSettings = Field(default_factory=BreakerSettings)
     brand: Brand = Field(default_factory=Brand)
@@ -172,6 +188,8 @@ class Config(Strict):
         ):
             if len(set(values)) < len(values):
                 raise ValueError(what)
+        for number, rule in enumerate(self.events):
+            self._check_rule(f"events[{number}]", rule)
         for channel in CHANNELS:
             for name in self.channels.of(channel).providers or ():
                 where = f"channels.{channel}.providers"
@@ -182,6 +200,17 @@ class Config(Strict):
                 if channel not in provider_class(self.providers[name].type).channels:
                     raise ValueError(f"{where}: {name} ({self.providers[name].type}) cannot send {channel}")
         return self
+
+    def _check_rule(self, where: str, rule: EventRule) -> None:
+        if rule.category and rule.category not in self.categories:
+            raise ValueError(
+                f"{where}.category: there is no such category{suggest(rule.category, self.categories)}"
+            )
+        for address in rule.to:
+            try:
+                clean_address(address, self.server.default_region)
+            except ValueError as error:
+                raise ValueError(f"{where}.to: {error}") from None
 
     def providers_of(self, channel: Channel) -> list[str]:
         """Primary first. Without a list, the providers that can serve only this channel, in the file's order."""

@@ -50,6 +50,7 @@ async def report(
             lane,
             line_of(core, lane, user_id, address),
             "queued",
+            created_at=now,
             due_at=now,
             next_attempt_at=now,
             notification_seq=notification.seq,

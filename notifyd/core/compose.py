@@ -4,14 +4,15 @@ from typing import Any
 
 from notifyd.addresses import Mailbox
 from notifyd.config import Config
-from notifyd.core import attachments, links
+from notifyd.core import attachments, digests, links
 from notifyd.core.catalog import Entry
 from notifyd.core.context import Core
 from notifyd.errors import Refusal
-from notifyd.model import Delivery, Device, Notification, User, load
+from notifyd.model import Campaign, Delivery, Device, Notification, User, load
 from notifyd.providers.base import Message
 from notifyd.providers.html_text import html_to_text
 from notifyd.render import Context, MissingVariable, Rendered, RenderError, sms_segments
+from notifyd.store import Reader, notifications
 
 DERIVED_SUBJECT_LENGTH = 70
 
@@ -24,6 +25,16 @@ def template_for(core: Core, notification: Notification, user: User | None, chan
     )
 
 
+async def full_body(db: Reader, notification: Notification, campaign: Campaign | None) -> dict[str, Any]:
+    """The stored body with what it only points to: its campaign's data, or its digest's items."""
+    body = load(notification.body)
+    if campaign:
+        body["data"] = campaign.data | body.get("data", {})
+    if "digest" in body:
+        body["items"] = [load(text) for text in await notifications.bodies_in_digest(db, notification.seq)]
+    return body
+
+
 def render(
     entry: Entry,
     channel: Any,
@@ -34,14 +45,16 @@ def render(
 ) -> Rendered:
     """Raises Refusal if the template cannot be rendered from this data."""
     person = user or User("")
+    attributes = load(person.attributes)
     variables = {
+        **attributes,  # user.plan is short for user.attributes.plan
         "id": person.id,
         "name": person.name or "",
         "email": person.email or "",
         "phone": person.phone or "",
         "locale": person.locale or "",
         "timezone": person.timezone or "",
-        "attributes": load(person.attributes),
+        "attributes": attributes,
     }
     context = Context(
         data=data,
@@ -71,14 +84,23 @@ def compose(
     """Attachments come without their content. Raises Refusal if no message can be made."""
     channel, content = delivery.channel, body.get("content", {})
     leave_url = links.unsubscribe_url(core, notification.category, notification.user_id, delivery.address)
-    if entry:
-        text = render(entry, channel, body.get("data", {}), user, notification.locale, leave_url)
-    elif notification.template_id:
+    if notification.template_id and not entry:
         raise Refusal(
             "unknown_template", f"template {notification.template_id} is gone, or has no {channel} part"
         )
+
+    def text_of(part: dict[str, Any], leave_url: str | None) -> Rendered:
+        if entry:
+            return render(entry, channel, part.get("data", {}), user, notification.locale, leave_url)
+        return _raw_text(channel, part.get("content", {}))
+
+    items = body.get("items")
+    if items and entry and digests.takes_items(entry):
+        text = text_of({"data": digests.variables(items) | body.get("data", {})}, leave_url)
+    elif items and len(items) > 1 and not content:
+        text = digests.fold(channel, [text_of(item, None) for item in items])
     else:
-        text = _raw_text(channel, content)
+        text = text_of(items[0] if items and not content else body, leave_url)
 
     message = Message(
         id=delivery.id,

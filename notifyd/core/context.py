@@ -7,7 +7,7 @@ from notifyd.clock import Clock
 from notifyd.config import Config
 from notifyd.core.attachments import Attachments
 from notifyd.core.catalog import Catalog
-from notifyd.model import Delivery, route_name
+from notifyd.model import Delivery, Obstacle, route_name
 from notifyd.providers import provider_class
 from notifyd.providers.base import Provider
 from notifyd.signing import Signer
@@ -51,6 +51,20 @@ class Core:
         self.catalog = Catalog(config, clock, db)
         self.attachments = Attachments(clock, db)
         self.watchers: list[Callable[[Delivery], None]] = []
+        # What has held a queued delivery up. Only the dispatcher knows, and it fills this in.
+        self.waits_of: Callable[[Delivery], list[Obstacle]] = lambda delivery: []
+        self.campaign_watchers: list[Callable[[], None]] = []
+        self.resized_pools: dict[tuple[str, str], int] = {}  # by channel and priority, until the next restart
+
+    def workers_of(self, lane: str) -> int:
+        route, _, priority = lane.rpartition("/")
+        channel = route.partition(":")[0]
+        configured: int = getattr(self.config.channels.of(channel).workers, priority)
+        return self.resized_pools.get((channel, priority), configured)
+
+    def announce_campaigns(self) -> None:
+        for watcher in self.campaign_watchers:
+            watcher()
 
     def announce(self, delivery: Delivery) -> None:
         """Tell the dispatcher, the log and any follower of a change that has been committed."""

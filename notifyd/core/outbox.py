@@ -4,7 +4,7 @@ from functools import partial
 
 from notifyd.core import callbacks
 from notifyd.core.context import Core
-from notifyd.model import Delivery, Notification, load
+from notifyd.model import Delivery, Notification, Obstacle, load
 from notifyd.policy import fallback
 from notifyd.policy.statuses import REPLAYABLE
 from notifyd.store import Transaction, deliveries, notifications
@@ -12,6 +12,7 @@ from notifyd.vocabulary import OPEN, Status
 
 # On a `sending` delivery, the reason marks a cancel that came too late to stop the call, but stops a retry.
 CANCEL_ASKED = "cancel_asked"
+NOTABLE_WAIT = 1.0  # a shorter wait is left out of the history
 
 
 async def add(core: Core, tx: Transaction, notification: Notification, planned: list[Delivery]) -> None:
@@ -22,6 +23,16 @@ async def add(core: Core, tx: Transaction, notification: Notification, planned: 
         tx.after_commit(partial(core.announce, delivery))
         if delivery.status not in OPEN:
             await callbacks.report_delivery(core, tx, delivery)
+
+
+def note_waits(core: Core, delivery: Delivery) -> None:
+    """As a delivery leaves the queue, say what kept it there past its time."""
+    now = core.clock.now()
+    seconds = now - (delivery.next_attempt_at or now)
+    if seconds > NOTABLE_WAIT:
+        for cause in core.waits_of(delivery) or [Obstacle("earlier_messages")]:
+            said = {"reason": cause.reason, "provider": cause.provider, "detail": cause.words}
+            delivery.note(now, "waited", **said, seconds=round(seconds, 1))
 
 
 async def retry_at(core: Core, tx: Transaction, delivery: Delivery, reason: str, when: float) -> None:
@@ -46,6 +57,7 @@ async def end(
     core: Core, tx: Transaction, delivery: Delivery, status: Status, reason: str, detail: str | None = None
 ) -> None:
     now = core.clock.now()
+    note_waits(core, delivery)
     delivery.status, delivery.reason, delivery.next_attempt_at = status, reason, None
     if status == "delivered":
         delivery.delivered_at = now

@@ -8,7 +8,7 @@ from notifyd.core.masking import mask_digits
 from notifyd.model import Choice, Delivery, dump, load
 from notifyd.policy.statuses import receipt_advances
 from notifyd.providers.base import Receipt
-from notifyd.store import Transaction, deliveries, marks, notifications, users
+from notifyd.store import Transaction, deliveries, marks, notifications, suppressions, users
 from notifyd.units import DAY, HOUR
 from notifyd.vocabulary import Status
 
@@ -112,7 +112,9 @@ async def _act(
     elif receipt.kind in ("bounced", "stop"):
         await consent.suppress(core, tx, address, receipt.kind, words)
     elif receipt.kind == "start":
-        await consent.lift(core, tx, address)
+        # A vendor's refusal of a STOPped number is listed as a dead address, so START lifts that too.
+        if (entry := await suppressions.get(tx, address)) and entry.reason != "operator":
+            await consent.lift(core, tx, address)
     elif receipt.kind == "complaint":
         user_id = notification.user_id if notification else None
         subjects = [core.signer.address_subject(address)]

@@ -6,12 +6,10 @@ from notifyd.core import Core, outbox, screening
 from notifyd.core.callbacks import CHANNEL as CALLBACK
 from notifyd.core.catalog import Entry
 from notifyd.core.compose import template_for
-from notifyd.dispatch.health import Obstacle
-from notifyd.model import Delivery, Device, Notification, User
+from notifyd.model import NEVER, Campaign, Delivery, Device, Notification, User
 from notifyd.policy.quiet_hours import held_until
-from notifyd.store import Transaction, deliveries, notifications, users
+from notifyd.store import Transaction, campaigns, deliveries, notifications, users
 
-NOTABLE_WAIT = 1.0  # a shorter wait is left out of the history
 HELD_TOGETHER = 200
 
 
@@ -22,6 +20,7 @@ class Claim:
     user: User | None
     device: Device | None
     entry: Entry | None
+    campaign: Campaign | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +29,6 @@ class Approach:
 
     provider: str
     failover: str | None  # why it is not the primary
-    waits: dict[str, tuple[float, Obstacle]]  # the lane's latest wait of each kind, and when it ended
 
 
 async def claim(core: Core, seq: int, approach: Approach, tx: Transaction) -> Claim | None:
@@ -43,6 +41,14 @@ async def claim(core: Core, seq: int, approach: Approach, tx: Transaction) -> Cl
         await outbox.end(core, tx, delivery, "expired", "ttl")
         return None
 
+    campaign = await campaigns.get(tx, delivery.campaign_seq) if delivery.campaign_seq else None
+    if campaign and campaign.state == "cancelled":
+        await outbox.cancel(core, tx, delivery, "campaign_cancelled")
+        return None
+    if campaign and campaign.state == "paused":
+        await outbox.reschedule(core, tx, delivery, "campaign_paused", NEVER)
+        return None
+
     notification = await notifications.get(tx, delivery.notification_seq)
     user = device = None
     if delivery.channel != CALLBACK:
@@ -52,14 +58,17 @@ async def claim(core: Core, seq: int, approach: Approach, tx: Transaction) -> Cl
             return None
 
     entry = template_for(core, notification, user, delivery.channel)
-    _note_approach(delivery, approach, now)
+    outbox.note_waits(core, delivery)
+    if approach.failover:
+        delivery.note(now, "failover", provider=approach.provider, detail=approach.failover)
+    delivery.note(now, "attempt", provider=approach.provider)
     delivery.status, delivery.reason, delivery.next_attempt_at = "sending", None, None
     delivery.attempts += 1
     delivery.attempted_at = now
     delivery.provider = approach.provider
     delivery.template_version = entry.stored.version if entry else None
     await deliveries.save(tx, delivery)
-    return Claim(delivery, notification, user, device, entry)
+    return Claim(delivery, notification, user, device, entry, campaign)
 
 
 async def _may_go(
@@ -96,22 +105,3 @@ async def _may_go(
         if not core.config.category((await notifications.get(tx, held.notification_seq)).category).required:
             await outbox.reschedule(core, tx, held, "quiet_hours", quiet_end)
     return False
-
-
-def _note_approach(delivery: Delivery, approach: Approach, now: float) -> None:
-    ready_at = delivery.next_attempt_at or now
-    if now - ready_at > NOTABLE_WAIT:
-        seconds = round(now - ready_at, 1)
-        causes = [obstacle for ended_at, obstacle in approach.waits.values() if ended_at > ready_at]
-        for cause in causes or [Obstacle("earlier_messages")]:
-            delivery.note(
-                now,
-                "waited",
-                reason=cause.reason,
-                provider=cause.provider,
-                detail=cause.words,
-                seconds=seconds,
-            )
-    if approach.failover:
-        delivery.note(now, "failover", provider=approach.provider, detail=approach.failover)
-    delivery.note(now, "attempt", provider=approach.provider)

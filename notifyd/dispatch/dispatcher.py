@@ -8,13 +8,12 @@ import structlog
 from notifyd.core import Core
 from notifyd.dispatch.errand import Setting
 from notifyd.dispatch.gate import Gate
-from notifyd.dispatch.health import Obstacle
 from notifyd.dispatch.lane import Lane
 from notifyd.dispatch.quarantine import Quarantine
 from notifyd.dispatch.route import Route
 from notifyd.dispatch.settle import recover
 from notifyd.dispatch.upkeep import Upkeep
-from notifyd.model import Delivery
+from notifyd.model import Delivery, Obstacle
 from notifyd.store import counters
 from notifyd.vocabulary import PRIORITIES
 
@@ -42,12 +41,12 @@ class Dispatcher:
             route = Route(
                 name, [self.gates[provider.name] for provider in core.routes.get(name, ())], core.clock
             )
-            workers = core.config.channels.of(name.partition(":")[0]).workers
             for priority in PRIORITIES:
-                lane = Lane(Setting(core, route, priority, quarantine), getattr(workers, priority))
+                lane = Lane(Setting(core, route, priority, quarantine))
                 self.lanes[lane.name] = lane
                 lane.chore.start()
         core.watchers.append(self._notice)
+        core.waits_of = self._waits_of
         for chore in self._upkeep.chores:
             chore.start()
 
@@ -66,6 +65,10 @@ class Dispatcher:
         for gate in self.gates.values():
             gate.stop()
 
+    def wake(self) -> None:
+        for lane in self.lanes.values():
+            lane.chore.wake()
+
     def obstacle(self, lane_name: str, address: str | None = None) -> Obstacle | None:
         """What the lane's due deliveries are waiting for, other than each other."""
         if lane_name not in self.lanes:
@@ -75,6 +78,15 @@ class Dispatcher:
         if way.gate is None:
             return way.soonest
         return Obstacle(way.gate.held_by, way.gate.name) if way.gate.held_by else None
+
+    def _waits_of(self, delivery: Delivery) -> list[Obstacle]:
+        if delivery.lane not in self.lanes:
+            return []
+        waits, ready_at = self.lanes[delivery.lane].setting.waits, delivery.next_attempt_at or 0
+        causes = {reason: obstacle for reason, (ended_at, obstacle) in waits.items() if ended_at > ready_at}
+        if present := self.obstacle(delivery.lane, delivery.address):
+            causes[present.reason] = present
+        return list(causes.values())
 
     def _notice(self, delivery: Delivery) -> None:
         if lane := self.lanes.get(delivery.lane):

@@ -9,16 +9,15 @@ from functools import partial
 import structlog
 
 from notifyd.core import Core, links, outbox
-from notifyd.core.compose import compose
+from notifyd.core.compose import compose, full_body
 from notifyd.core.masking import mask_message
 from notifyd.dispatch.claim import Approach, Claim, claim
 from notifyd.dispatch.gate import Gate, Permit
-from notifyd.dispatch.health import Obstacle
 from notifyd.dispatch.quarantine import Quarantine
 from notifyd.dispatch.route import Route, Way
 from notifyd.dispatch.settle import Outcome, settle
 from notifyd.errors import Refusal
-from notifyd.model import load
+from notifyd.model import Obstacle
 from notifyd.policy import retries
 from notifyd.policy.retries import OwnFault
 from notifyd.providers.base import Failure, Message, Send
@@ -39,6 +38,7 @@ class Setting:
     route: Route
     priority: Priority
     quarantine: Quarantine
+    # The latest wait of each kind, and when it ended.
     waits: dict[str, tuple[float, Obstacle]] = field(default_factory=dict)
 
 
@@ -57,10 +57,16 @@ class Errand:
         while True:
             way = setting.route.choose(setting.priority, candidate.address, after=failed_on)
             if way.gate and way.health:
-                async with setting.quarantine.alone(setting.priority) if candidate.crashes else nullcontext():
-                    if permit := await way.gate.admit(setting.priority, way.health, candidate.ready_at):
-                        await self._attempt(way.gate, permit, self._approach(way, way.gate, permit))
-                        return
+                permit = await setting.route.admit(
+                    way, way.gate.line_up(setting.priority, way.health, candidate.ready_at)
+                )
+                if permit and candidate.crashes and setting.quarantine.is_held:
+                    way.gate.release(permit)
+                    await setting.quarantine.wait_until_free(setting.priority)
+                elif permit:
+                    with setting.quarantine.hold() if candidate.crashes else nullcontext():
+                        await self._attempt(permit, self._approach(way, permit))
+                    return
             elif way.depends_on_address:
                 await self._core.db.write(partial(self._put_off, way.soonest), self._rank)
                 return
@@ -68,24 +74,24 @@ class Errand:
                 await setting.route.wait_for_change(way.soonest.until)
                 setting.waits[way.soonest.reason] = (clock.now(), way.soonest)
 
-    def _approach(self, way: Way, gate: Gate, permit: Permit) -> Approach:
-        waits, failover = self._setting.waits, None
+    def _approach(self, way: Way, permit: Permit) -> Approach:
+        gate, waits, failover = permit.gate, self._setting.waits, None
         if permit.waited_for:
             waits[permit.waited_for] = (self._core.clock.now(), Obstacle(permit.waited_for, gate.name))
         if gate is not self._setting.route.gates[0]:
             causes = [f"{cause.provider}: {cause.words or cause.reason}" for cause in way.obstacles]
             failover = "; ".join(causes) or f"the last attempt failed on {self._candidate.provider}"
-        return Approach(gate.name, failover, waits)
+        return Approach(gate.name, failover)
 
-    async def _attempt(self, gate: Gate, permit: Permit, approach: Approach) -> None:
-        claimed, outcome = None, None
+    async def _attempt(self, permit: Permit, approach: Approach) -> None:
+        gate, claimed, outcome = permit.gate, None, None
         began_at = self._core.clock.now()
         try:
             try:
                 async with gate.provider.connection() as send:
                     if claimed := await self._claim(approach, gate):
                         began_at = self._core.clock.now()
-                        outcome = await self._call(gate, permit, claimed, send)
+                        outcome = await self._call(permit, claimed, send)
             except Exception as error:
                 if self.has_claimed and outcome is None:
                     raise  # the claim could not be stored
@@ -99,7 +105,7 @@ class Errand:
         if outcome and not self.has_claimed:
             claimed = await self._claim(approach, None)  # to record the connection that could not be made
         if claimed and outcome:
-            await self._settle(gate, permit, claimed, outcome)
+            await self._settle(permit, claimed, outcome)
 
     async def _claim(self, approach: Approach, calling: Gate | None) -> Claim | None:
         async def work(tx: Transaction) -> Claim | None:
@@ -111,11 +117,11 @@ class Errand:
         self.has_claimed = True
         return await self._core.db.write(work, self._rank)
 
-    async def _call(self, gate: Gate, permit: Permit, claimed: Claim, send: Send) -> Outcome:
+    async def _call(self, permit: Permit, claimed: Claim, send: Send) -> Outcome:
         message = None
         try:
-            message = await self._build(gate, claimed)
-            gate.spend(permit)
+            message = await self._build(permit.gate, claimed)
+            permit.gate.spend(permit)
             ref = await send(message)
             return Outcome(ref=ref[:255] if ref else None)
         except Failure as failure:
@@ -135,7 +141,8 @@ class Errand:
             )
 
     async def _build(self, gate: Gate, claimed: Claim) -> Message:
-        core, body = self._core, load(claimed.notification.body)
+        core = self._core
+        body = await full_body(core.db.searches, claimed.notification, claimed.campaign)
         message = compose(
             core, claimed.notification, body, claimed.delivery, claimed.user, claimed.device, claimed.entry
         )
@@ -145,12 +152,15 @@ class Errand:
             message.receipt_url = links.hook_url(core, gate.name)
         return message
 
-    async def _settle(self, gate: Gate, permit: Permit, claimed: Claim, outcome: Outcome) -> None:
+    async def _settle(self, permit: Permit, claimed: Claim, outcome: Outcome) -> None:
         setting, delivery = self._setting, claimed.delivery
         if failure := outcome.failure:
             last_success_at = permit.health.last_success_at
-            probe_passed = failure.maybe_sent and await gate.probe() is None
-            outcome.uses_attempt = retries.uses_attempt(delivery, failure, last_success_at, probe_passed)
+            probe_passed = failure.maybe_sent and await permit.gate.probe() is None
+            # A connection that could not be made says nothing about the message.
+            outcome.uses_attempt = permit.is_spent and retries.uses_attempt(
+                delivery, failure, last_success_at, probe_passed
+            )
             outcome.can_fail_over = setting.route.choose(setting.priority, delivery.address).gate is not None
         # The next claim queues up behind this result, so the worker need not wait for the commit.
         self._free_worker()

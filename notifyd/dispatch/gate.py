@@ -11,8 +11,9 @@ import structlog
 
 from notifyd.clock import Timer
 from notifyd.core import Core
-from notifyd.dispatch.health import Health, Obstacle
+from notifyd.dispatch.health import Health
 from notifyd.dispatch.limits import Quota, TokenBucket
+from notifyd.model import Obstacle
 from notifyd.providers.base import Failure, Provider
 from notifyd.store import Transaction, provider_calls
 from notifyd.units import DAY, MINUTE
@@ -23,6 +24,7 @@ log = structlog.get_logger()
 
 @dataclass(slots=True)
 class Permit:
+    gate: "Gate"
     priority: Priority
     health: Health
     ready_at: float
@@ -30,6 +32,10 @@ class Permit:
     is_trial: bool = False
     is_spent: bool = False
     waited_for: str | None = None
+
+    def turn_away(self) -> None:
+        if not self.answer.done():
+            self.answer.set_result(False)
 
 
 class Gate:
@@ -86,22 +92,17 @@ class Gate:
                 return Obstacle("quota", self.name, f"its quota of {quota.limit} is used up", until)
         return None
 
-    async def admit(self, priority: Priority, health: Health, ready_at: float) -> Permit | None:
-        """Wait for a permit, which must be released. None if an obstacle came up meanwhile."""
+    def line_up(self, priority: Priority, health: Health, ready_at: float) -> Permit:
+        """Ask for a permit. Its answer is False if an obstacle comes up first; if True, it must be released."""
         loop = asyncio.get_running_loop()
-        permit = Permit(priority, health, ready_at, loop.create_future())
+        permit = Permit(self, priority, health, ready_at, loop.create_future())
         self._waiting[priority].append(permit)
         if health.breaker.state == "half_open":
             loop.call_soon(self._hand_out)  # let the other woken workers line up for the trial too
         else:
             self._hand_out()
             permit.waited_for = None if permit.answer.done() else self.held_by
-        try:
-            return permit if await permit.answer else None
-        except asyncio.CancelledError:
-            if not permit.answer.cancelled() and permit.answer.result():
-                self.release(permit)
-            raise
+        return permit
 
     def spend(self, permit: Permit) -> None:
         """The call starts now."""
@@ -168,7 +169,7 @@ class Gate:
         for waiting in self._waiting.values():
             for permit in waiting:
                 if not permit.answer.done() and self.obstacle(permit.priority, permit.health, now):
-                    permit.answer.set_result(False)
+                    permit.turn_away()
         self._hand_out()
         for watcher in list(self.watchers):
             watcher()
@@ -181,7 +182,7 @@ class Gate:
                 if permit.answer.done():
                     waiting.popleft()
                 elif self.obstacle(priority, permit.health, now):
-                    permit.answer.set_result(False)
+                    permit.turn_away()
                 elif self._must_wait(priority, now):
                     return
                 else:

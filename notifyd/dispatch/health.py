@@ -1,29 +1,18 @@
 """Whether a provider (or one Web Push origin) may be called: its breaker, its probes and its pauses."""
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 
 import structlog
 
 from notifyd.clock import Clock
 from notifyd.config import Config
 from notifyd.dispatch.breaker import Breaker
+from notifyd.model import Obstacle
 from notifyd.policy import retries
 from notifyd.providers.base import Failure
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True, slots=True)
-class Obstacle:
-    """Why deliveries are waiting."""
-
-    reason: str
-    provider: str | None = None
-    words: str | None = None
-    until: float = math.inf
 
 
 class Health:

@@ -19,14 +19,17 @@ READ_AHEAD = 64
 
 
 class Lane:
-    def __init__(self, setting: Setting, workers: int) -> None:
+    def __init__(self, setting: Setting) -> None:
         self.name = lane_name(setting.route.name, setting.priority)
         self.setting = setting
-        self.workers = workers
         self.chore = Chore(self.name, setting.core.clock, self._start_errands)
         self._ahead: deque[Candidate] = deque()  # may be stale: the claim looks again
         self._errands: dict[int, tuple[Errand, asyncio.Task[None]]] = {}
         self._working: set[int] = set()  # the errands that hold a worker
+
+    @property
+    def workers(self) -> int:
+        return self.setting.core.workers_of(self.name)
 
     @property
     def busy(self) -> int:
@@ -42,7 +45,8 @@ class Lane:
 
     async def _start_errands(self) -> float | None:
         db, now = self.setting.core.db.lookups, self.setting.core.clock.now()
-        while len(self._working) < self.workers:
+        workers = self.workers
+        while len(self._working) < workers:
             if not self._ahead:
                 # Errands that have not claimed yet still look ready in the store.
                 found = await deliveries.candidates(db, self.name, now, len(self._errands) + READ_AHEAD)

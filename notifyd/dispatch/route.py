@@ -2,11 +2,14 @@
 
 import asyncio
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from notifyd.clock import Clock
-from notifyd.dispatch.gate import Gate
-from notifyd.dispatch.health import Health, Obstacle
+from notifyd.dispatch.gate import Gate, Permit
+from notifyd.dispatch.health import Health
+from notifyd.model import Obstacle
 from notifyd.vocabulary import Priority
 
 NO_PROVIDER = Obstacle("no_provider", words="the config has no provider for it")
@@ -49,15 +52,36 @@ class Route:
             by_address |= origin is not None and obstacle.reason != "quota"
         return Way(None, None, obstacles, by_address)
 
+    async def admit(self, way: Way, permit: Permit) -> Permit | None:
+        """Wait for the permit. None means choose again: its provider went down, or a better one may be back."""
+        if permit.answer.done():
+            return permit if permit.answer.result() else None
+        passed_over = [gate for gate in self.gates if gate is not permit.gate] if way.obstacles else []
+        try:
+            with self._watching(passed_over, way.soonest.until, permit.turn_away):
+                return permit if await permit.answer else None
+        except asyncio.CancelledError:
+            if not permit.answer.cancelled() and permit.answer.result():
+                permit.gate.release(permit)
+            raise
+
     async def wait_for_change(self, until: float) -> None:
         changed = asyncio.Event()
-        for gate in self.gates:
-            gate.watchers.add(changed.set)
+        with self._watching(self.gates, until, changed.set):
+            await changed.wait()
+
+    @contextmanager
+    def _watching(self, gates: list[Gate], until: float, on_change: Callable[[], None]) -> Iterator[None]:
+        timer = self._clock.call_at(until, on_change) if until < math.inf else None
+        for gate in gates:
+            gate.watchers.add(on_change)
         try:
-            await self._clock.wait(changed, until if until < math.inf else None)
+            yield
         finally:
-            for gate in self.gates:
-                gate.watchers.discard(changed.set)
+            if timer:
+                timer.cancel()
+            for gate in gates:
+                gate.watchers.discard(on_change)
 
     @property
     def is_down(self) -> bool:

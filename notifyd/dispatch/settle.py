@@ -8,7 +8,7 @@ from notifyd.core import Core, outbox, receipts
 from notifyd.model import Delivery
 from notifyd.policy import retries
 from notifyd.providers.base import Failure
-from notifyd.store import Transaction, deliveries
+from notifyd.store import Transaction, deliveries, stats
 
 log = structlog.get_logger()
 
@@ -28,7 +28,9 @@ async def settle(core: Core, claimed: Delivery, outcome: Outcome, tx: Transactio
     provider, failure, now = claimed.provider or "", outcome.failure, core.clock.now()
     # A receipt may have ended it while the call was under way.
     is_ours = delivery.status == "sending" and delivery.attempts == claimed.attempts
+    stats.count_call(tx, now, provider, failure.kind if failure else "ok")
     if failure is None:
+        stats.count_latency(tx, now, delivery)
         delivery.provider_ref = outcome.ref
         if is_ours:
             await outbox.end(core, tx, delivery, "sent", "accepted")

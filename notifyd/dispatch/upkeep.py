@@ -9,7 +9,7 @@ from notifyd.dispatch.gate import Gate
 from notifyd.dispatch.lane import Lane
 from notifyd.model import Delivery
 from notifyd.policy.retries import is_past_lifetime
-from notifyd.store import Rank, Transaction, deliveries, marks
+from notifyd.store import Rank, Transaction, deliveries, marks, stats
 from notifyd.units import MINUTE
 
 ROWS_PER_STEP = 100
@@ -79,5 +79,6 @@ class Upkeep:
         self._tidy_at = now + TIDY_INTERVAL
         while await db.write(partial(marks.prune, now=now, limit=5 * ROWS_PER_STEP), Rank.BULK):
             pass
+        await db.write(partial(stats.prune, now=now), Rank.BULK)
         for gate in self._gates:
             await db.write(gate.forget_old_calls, Rank.BULK)

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 from notifyd.core import Core, outbox
 from notifyd.core.attachments import StoredFile
 from notifyd.errors import Refusal
-from notifyd.intake import limits
+from notifyd.intake import digests, limits
 from notifyd.intake.plan import Order, check_messages, plan_deliveries, read_order, suppress
 from notifyd.intake.request import SendRequest
 from notifyd.intake.users import require_user
@@ -27,7 +27,7 @@ class Accepted:
     replayed: bool = False  # its idempotency key had been seen
 
 
-async def accept(core: Core, request: SendRequest, caller: str) -> Accepted:
+async def accept(core: Core, request: SendRequest, caller: str, *, is_test: bool = False) -> Accepted:
     """Raises Refusal, in which case nothing is stored: not even the idempotency key."""
     request_hash = await _hash_request(core, request)
     try:
@@ -37,6 +37,9 @@ async def accept(core: Core, request: SendRequest, caller: str) -> Accepted:
         if seen := await _seen_before(core.db.lookups, request, caller, request_hash):
             return seen
         raise
+    if is_test:  # an operator trying a campaign out must get each try, and at once
+        plain = order.category.model_copy(update={"limit": None, "digest": None, "dedup_fields": []})
+        order = replace(order, category=plain)
     if request.attachments:
         return await _accept_with_files(core, order)
     return await core.db.write(partial(store, core, order, []), RANKS[order.priority])
@@ -83,7 +86,8 @@ async def store(core: Core, order: Order, files: list[StoredFile], tx: Transacti
     )
     body = _body(request, files)
     plan = await plan_deliveries(core, tx, order, notification, user)
-    check_messages(core, plan, notification, body, user)
+    is_folded = digests.is_folded(order)
+    check_messages(core, plan, notification, {"items": [body]} if is_folded else body, user)
     if plan.queued and await limits.is_duplicate(core, tx, order, notification):
         for delivery in plan.queued:
             suppress(delivery, "duplicate", now)
@@ -96,7 +100,10 @@ async def store(core: Core, order: Order, files: list[StoredFile], tx: Transacti
     else:
         notification.reason = plan.reason()
     notification.skipped = dump(plan.skipped) if plan.skipped else None
-    await outbox.add(core, tx, notification, plan.deliveries)
+    if is_folded and plan.queued:
+        await digests.fold(core, tx, order, notification, user)
+    else:
+        await outbox.add(core, tx, notification, plan.deliveries)
     return Accepted(notification)
 
 
@@ -114,10 +121,15 @@ async def _hash_request(core: Core, request: SendRequest) -> bytes | None:
     """The same for the same request, however its JSON was spelt or ordered."""
     if not request.idempotency_key:
         return None
-    fields = {name: value for name, value in vars(request).items() if value is not None}
+    fields = dict(vars(request))
     if files := request.attachments:
         fields["attachments"] = await asyncio.to_thread(lambda: [file.fingerprint() for file in files])
-    return core.signer.digest("request", json.dumps(to_jsonable_python(fields), sort_keys=True))
+    return hash_fields(core, fields)
+
+
+def hash_fields(core: Core, fields: dict[str, Any]) -> bytes:
+    given = to_jsonable_python({name: value for name, value in fields.items() if value is not None})
+    return core.signer.digest("request", json.dumps(given, sort_keys=True))
 
 
 async def _seen_before(

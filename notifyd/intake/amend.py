@@ -6,15 +6,16 @@ from functools import partial
 from typing import Any
 
 from notifyd.core import Core, outbox, receipts
-from notifyd.core.compose import compose, template_for
+from notifyd.core.compose import compose, full_body, template_for
 from notifyd.core.lines import line_of
 from notifyd.errors import Refusal, invalid
 from notifyd.fields import Strict
+from notifyd.intake import digests
 from notifyd.intake.request import Content, To, check_data
 from notifyd.intake.users import clean_phone_field
 from notifyd.model import Delivery, Notification, dump, load
 from notifyd.policy.statuses import REPLAYABLE
-from notifyd.store import Rank, Transaction, deliveries, notifications, search, uploads, users
+from notifyd.store import Rank, Transaction, campaigns, deliveries, notifications, search, uploads, users
 
 LETTERS_PER_STEP = 100
 
@@ -31,9 +32,18 @@ class Tally:
     skipped: list[dict[str, str]] = field(default_factory=list)  # each with id and reason
 
 
-async def cancel(core: Core, notification: Notification) -> None:
+async def cancel(core: Core, notification: Notification, delivery_id: str | None) -> None:
+    """One delivery, or all of them."""
+
     async def store(tx: Transaction) -> None:
-        found = await deliveries.of_notification(tx, notification.seq)
+        current = await notifications.get(tx, notification.seq)
+        if current.digest_seq:
+            if not await digests.withdraw(core, tx, current):
+                raise Refusal("conflict", "nothing is left to cancel: its digest has gone out, or ended")
+            return
+        found = [
+            d for d in await deliveries.of_notification(tx, notification.seq) if delivery_id in (None, d.id)
+        ]
         if not any(delivery.status in ("queued", "sending", "cancelled") for delivery in found):
             raise Refusal("conflict", "nothing is left to cancel: every delivery has ended")
         for delivery in found:
@@ -46,7 +56,7 @@ async def acknowledge(core: Core, notification: Notification, delivery_id: str |
     """Without a delivery's id: its pushes if any went out, else whatever did."""
 
     async def store(tx: Transaction) -> None:
-        found = await deliveries.of_notification(tx, notification.seq)
+        found = await deliveries.of_notification(tx, notification.deliveries_seq)
         if delivery_id and delivery_id not in (delivery.id for delivery in found):
             raise Refusal("not_found", "the notification has no such delivery", field="delivery_id")
         out = [delivery for delivery in found if delivery.status in ("sending", "sent", "delivered")]
@@ -86,9 +96,12 @@ async def fix(core: Core, delivery_id: str, change: Fix) -> None:
 
         user = await users.get(tx, notification.user_id) if notification.user_id else None
         entry = template_for(core, notification, user, delivery.channel)
-        compose(core, notification, body, delivery, user, None, entry)  # as a trial
         notification.body = dump(body)
-        await notifications.save_fix(tx, notification)
+        campaign = await campaigns.get(tx, notification.campaign_seq) if notification.campaign_seq else None
+        compose(
+            core, notification, await full_body(tx, notification, campaign), delivery, user, None, entry
+        )  # a trial
+        await notifications.save_body(tx, notification)
         delivery.note(core.clock.now(), "fixed", detail=", ".join(sorted(change.model_fields_set)))
         await deliveries.save(tx, delivery)
 

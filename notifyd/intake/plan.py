@@ -14,7 +14,7 @@ from notifyd.model import Delivery, Device, Notification, User, lane_name, route
 from notifyd.policy import fallback
 from notifyd.policy.channels import ChannelChoice, choose_channels
 from notifyd.policy.quiet_hours import held_until
-from notifyd.store import Transaction, users
+from notifyd.store import Reader, users
 from notifyd.vocabulary import Channel, Priority
 
 # Reasons for leaving a channel out that concern the set-up, not this person's wishes.
@@ -33,6 +33,7 @@ class Order:
     priority: Priority
     pinned: dict[Channel, str]
     choice: ChannelChoice
+    waiting_reason: str = "scheduled"  # while its `send_at` is ahead
 
 
 @dataclass(slots=True)
@@ -79,6 +80,16 @@ def read_order(core: Core, request: SendRequest, caller: str, request_hash: byte
 
     configured = core.config.usable_channels
     choice = choose_channels(request.channels, category, configured, pinned, is_raw=not request.template_id)
+    if not (request.template_id or request.attachments or (request.content and request.content.has_text)):
+        if (
+            pinned
+            or request.channels not in (None, ["push"])
+            or (choice.mode != "first" and "push" not in choice.channels)
+        ):
+            raise invalid(
+                "content.body", "only a push can carry data alone; the other channels need some text"
+            )
+        choice = ChannelChoice(["push"], "all")
     lacking = [channel for channel in choice.channels if channel not in configured]
     if not configured or (lacking and (request.channels or len(lacking) == len(choice.channels))):
         channel = lacking[0] if lacking else "email"
@@ -95,13 +106,13 @@ def read_order(core: Core, request: SendRequest, caller: str, request_hash: byte
 
 
 async def plan_deliveries(
-    core: Core, tx: Transaction, order: Order, notification: Notification, user: User | None
+    core: Core, db: Reader, order: Order, notification: Notification, user: User | None
 ) -> Plan:
     plan, now = Plan(), notification.created_at
     dropped: list[Delivery] = []
     step = 0
     for channel in order.choice.channels:
-        drafts = await _draft(core, tx, order, notification, user, channel, plan)
+        drafts = await _draft(core, db, order, notification, user, channel, plan)
         usable = [delivery for delivery in drafts if delivery.status == "queued"]
         if not usable:
             dropped.append(drafts[0])
@@ -127,7 +138,7 @@ async def plan_deliveries(
 
 async def _draft(
     core: Core,
-    tx: Transaction,
+    db: Reader,
     order: Order,
     notification: Notification,
     user: User | None,
@@ -148,6 +159,8 @@ async def _draft(
             line,
             "queued",
             now,
+            now,
+            campaign_seq=notification.campaign_seq,
             address=address,
             pinned=channel in order.pinned,
             device_id=device_id,
@@ -159,7 +172,7 @@ async def _draft(
         return [suppress(draft(None), "not_in_template", now)]
     if channel == "push":
         devices = (
-            [device for device in await users.devices(tx, user.id) if not device.disabled_reason]
+            [device for device in await users.devices(db, user.id) if not device.disabled_reason]
             if user
             else []
         )
@@ -173,7 +186,7 @@ async def _draft(
         if not core.routes[delivery.route]:
             suppress(delivery, "no_provider", now)
         elif reason := await screening.objection(
-            core, tx, order.category_name, user, channel, delivery.address or ""
+            core, db, order.category_name, user, channel, delivery.address or ""
         ):
             suppress(delivery, reason, now)
     return drafts or [suppress(draft(None), "no_address", now)]
@@ -182,7 +195,7 @@ async def _draft(
 def _schedule(order: Order, user: User | None, delivery: Delivery, now: float, step: int) -> None:
     request, category = order.request, order.category
     if request.send_at and request.send_at > now:
-        delivery.due_at, delivery.reason = request.send_at, "scheduled"
+        delivery.due_at, delivery.reason = request.send_at, order.waiting_reason
     if quiet_end := held_until(user, category, order.priority, delivery.due_at):
         delivery.due_at, delivery.reason = quiet_end, "quiet_hours"
     if order.choice.mode == "fallback":

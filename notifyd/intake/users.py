@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from notifyd import push_tokens
-from notifyd.addresses import clean_email, clean_phone
+from notifyd.addresses import clean_address, clean_phone
 from notifyd.core import Core, outbox
 from notifyd.core.lines import line_of
 from notifyd.errors import Refusal, invalid
@@ -18,7 +18,7 @@ from notifyd.locales import clean_timezone
 from notifyd.model import Device, User, dump, lane_name, load, new_id, route_name
 from notifyd.policy.quiet_hours import held_until
 from notifyd.providers.base import Message
-from notifyd.store import Rank, Reader, Transaction, choices, deliveries, notifications, users
+from notifyd.store import Rank, Reader, Transaction, choices, deliveries, lists, notifications, users
 from notifyd.vocabulary import PRIORITIES, Platform
 
 MOST_DEVICES = 100
@@ -32,6 +32,7 @@ def _clean_clock_time(text: str) -> str:
     return f"{int(found[1]):02}:{found[2]}"
 
 
+Timezone = Annotated[Line, AfterValidator(clean_timezone)]
 ClockTime = Annotated[str, AfterValidator(_clean_clock_time)]
 
 
@@ -51,7 +52,7 @@ class UserFields(Strict):
     email: Email | None = None
     phone: Line | None = None
     locale: Locale | None = None
-    timezone: Annotated[Line, AfterValidator(clean_timezone)] | None = None
+    timezone: Timezone | None = None
     quiet_hours: QuietHours | None = None
     attributes: dict[str, Any] | None = None
 
@@ -82,12 +83,12 @@ def clean_phone_field(core: Core, text: str, field: str) -> str:
 def require_address(core: Core, text: str, field: str) -> str:
     """An email address or a phone number, in the form in which it is stored."""
     try:
-        return clean_email(text) if "@" in text else clean_phone(text, core.config.server.default_region)
+        return clean_address(text, core.config.server.default_region)
     except ValueError as error:
         raise invalid(field, str(error)) from None
 
 
-def clean_address(core: Core, text: str) -> str:
+def search_address(core: Core, text: str) -> str:
     """For a search, where the text may also be a push token, and a URL may have turned its + into a space."""
     if re.match(r" [0-9]", text):
         text = "+" + text[1:]
@@ -173,6 +174,8 @@ async def erase_user(core: Core, user_id: str) -> None:
             tx, subject, [choice for choice in await choices.of(tx, subject) if not choice.enabled]
         )
         await choices.forget_history(tx, subject)
+        for name in await lists.names_with(tx, user_id):
+            await lists.remove_member(tx, name, user_id)
         await users.delete(tx, user_id)
         return True
 

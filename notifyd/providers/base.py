@@ -10,7 +10,7 @@ from pydantic import Field
 
 from notifyd.addresses import Mailbox
 from notifyd.clock import Clock
-from notifyd.fields import Duration, RateField, Strict
+from notifyd.fields import Duration, Limit, RateField, Strict
 from notifyd.units import Rate
 from notifyd.vocabulary import Channel, Platform, Priority
 
@@ -117,7 +117,7 @@ class ProviderSettings(Strict):
     type: str
     rate: RateField | None = None
     burst: int | None = Field(None, ge=1)
-    quota: list[RateField] = Field(default_factory=list)
+    quota: list[Limit] = Field(default_factory=list)
     timeout: Duration = 30.0
 
 

@@ -20,3 +20,7 @@ async def read(db: Reader, prefix: str) -> dict[str, dict[str, int]]:
     for scope, name, value in rows:
         found.setdefault(scope.removeprefix(prefix), {})[name] = value
     return found
+
+
+async def of(db: Reader, scope: str) -> dict[str, int]:
+    return dict(await db.all("SELECT name, value FROM counters WHERE scope = ?", (scope,)))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from notifyd.model import Delivery
+from notifyd.store import stats
 from notifyd.store.session import Params, Reader, Table, Transaction, address_key
 from notifyd.vocabulary import OPEN
 
@@ -45,7 +46,9 @@ async def add(tx: Transaction, delivery: Delivery) -> None:
     is_head = int(is_open and not has_company)
     delivery.seq = await tx.insert(TABLE.insert, (*values, is_head, address_key(delivery.address)))
     tx.deliveries[delivery.seq] = (delivery, values)
-    tx.count(f"lane:{delivery.lane}", delivery.status)
+    stats.count_status(tx, delivery, delivery.status, 1)
+    if not is_open:
+        stats.count_end(tx, delivery)
     if has_company:
         await _choose_head(tx, delivery.line)
 
@@ -59,8 +62,10 @@ async def save(tx: Transaction, delivery: Delivery) -> None:
     if "address" in changed:
         changed["address_key"] = address_key(delivery.address)
     if "status" in changed:
-        tx.count(f"lane:{delivery.lane}", before[_STATUS], -1)
-        tx.count(f"lane:{delivery.lane}", delivery.status)
+        stats.count_status(tx, delivery, before[_STATUS], -1)
+        stats.count_status(tx, delivery, delivery.status, 1)
+        if delivery.status not in OPEN:
+            stats.count_end(tx, delivery)
     was_open, is_open = before[_STATUS] in OPEN, delivery.status in OPEN
     if was_open != is_open:
         changed["head"] = 0
@@ -118,6 +123,11 @@ async def candidates(db: Reader, lane: str, now: float, limit: int) -> list[Cand
         (lane, now, limit),
     )
     return [Candidate(*row) for row in rows]
+
+
+async def count_ready(db: Reader, lane: str, now: float, at_most: int) -> int:
+    ready = f"SELECT 1 FROM deliveries WHERE lane = ? AND {_READY} AND next_attempt_at <= ? LIMIT ?"
+    return int(await db.value(f"SELECT count(*) FROM ({ready}) AS ready", (lane, now, at_most)))
 
 
 async def next_ready_at(db: Reader, lane: str, now: float) -> float | None:

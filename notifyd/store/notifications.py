@@ -35,9 +35,24 @@ async def of_user(db: Reader, user_id: str, limit: int) -> list[Notification]:
     return await where(db, "user_id = ? ORDER BY seq LIMIT ?", (user_id, limit))
 
 
-async def save_fix(tx: Transaction, fixed: Notification) -> None:
+async def of_campaign(db: Reader, campaign_seq: int, after_seq: int, limit: int) -> list[Notification]:
+    return await where(
+        db, "campaign_seq = ? AND seq > ? ORDER BY seq LIMIT ?", (campaign_seq, after_seq, limit)
+    )
+
+
+async def bodies_in_digest(db: Reader, digest_seq: int) -> list[str]:
+    sql = "SELECT body FROM notifications WHERE digest_seq = ? AND body IS NOT NULL ORDER BY seq"
+    return [body for (body,) in await db.all(sql, (digest_seq,))]
+
+
+async def leave_digest(tx: Transaction, seq: int) -> None:
+    await tx.execute("UPDATE notifications SET digest_seq = NULL WHERE seq = ?", (seq,))
+
+
+async def save_body(tx: Transaction, changed: Notification) -> None:
     sql = "UPDATE notifications SET body = ?, template_id = ? WHERE seq = ?"
-    await tx.execute(sql, (fixed.body, fixed.template_id, fixed.seq))
+    await tx.execute(sql, (changed.body, changed.template_id, changed.seq))
 
 
 async def wipe_body(tx: Transaction, seq: int) -> None:

@@ -25,6 +25,7 @@ class Filter:
     reason: str | None = None
     provider: str | None = None
     caller: str | None = None
+    campaign_seq: int | None = None
     since: float | None = None
     until: float | None = None
 
@@ -41,6 +42,7 @@ def _on_notification(wanted: Filter) -> tuple[list[str], list[object]]:
             "n.idempotency_key = ?": wanted.idempotency_key,
             "n.category = ?": wanted.category,
             "n.template_id = ?": wanted.template_id,
+            "n.campaign_seq = ?": wanted.campaign_seq,
             "n.caller = ?": wanted.caller,
             "n.created_at >= ?": wanted.since,
             "n.created_at < ?": wanted.until,
@@ -94,7 +96,7 @@ async def find_notifications(
     if delivery_tests:
         any_delivery = (
             "EXISTS (SELECT 1 FROM deliveries d INDEXED BY deliveries_by_notification"
-            f" WHERE d.notification_seq = n.seq AND {' AND '.join(delivery_tests)})"
+            f" WHERE d.notification_seq = coalesce(n.digest_seq, n.seq) AND {' AND '.join(delivery_tests)})"
         )
         only_suppressed = delivery_params == ["suppressed"] and wanted.status
         tests.append(f"({any_delivery} OR n.reason IS NOT NULL)" if only_suppressed else any_delivery)
@@ -118,13 +120,13 @@ async def find_notifications(
 
 
 async def deliveries_of(db: Reader, page: list[Notification]) -> dict[int, list[Delivery]]:
-    grouped: dict[int, list[Delivery]] = {notification.seq: [] for notification in page}
+    grouped: dict[int, list[Delivery]] = {notification.deliveries_seq: [] for notification in page}
     seqs = list(grouped)
     for delivery in await deliveries.where(
         db, f"notification_seq IN ({placeholders(seqs)}) ORDER BY seq", seqs
     ):
         grouped[delivery.notification_seq].append(delivery)
-    return grouped
+    return {notification.seq: grouped[notification.deliveries_seq] for notification in page}
 
 
 async def find_deliveries(

@@ -60,6 +60,7 @@ class Transaction(DirectReader):
         self.connection = connection
         self.callbacks: list[Callable[[], object]] = []
         self.counts: list[tuple[str, str, int]] = []
+        self.samples: list[tuple[int, str, int]] = []
         # Each delivery that this job has read, with its stored values: one object per row, so none goes stale.
         self.deliveries: dict[int, tuple[Any, Row]] = {}
         self.wiped = False  # asks for the write-ahead log to be emptied soon after the commit
@@ -81,6 +82,10 @@ class Transaction(DirectReader):
     def count(self, scope: str, name: str, change: int = 1) -> None:
         """Change a counter. The group's changes are added up and written once."""
         self.counts.append((scope, name, change))
+
+    def sample(self, at: float, name: str, change: int = 1) -> None:
+        """The same for a count over time."""
+        self.samples.append((int(at // 60), name, change))
 
 
 class Table(Generic[RecordT]):

@@ -1,7 +1,7 @@
 """Users and their devices."""
 
 from notifyd.model import Device, User
-from notifyd.store.session import Reader, Table, Transaction, address_key
+from notifyd.store.session import Reader, Table, Transaction, address_key, placeholders
 
 _USERS = Table("users", User, derived=("email_key", "phone_key"))
 _DEVICES = Table("devices", Device)
@@ -33,6 +33,13 @@ async def page(db: Reader, after_id: str, limit: int, address: str | None = None
     else:
         rows = await db.all(f"{_USERS.select} WHERE id > ? ORDER BY id LIMIT ?", (after_id, limit))
     return [User(*row) for row in rows]
+
+
+async def with_ids(db: Reader, ids: list[str]) -> list[User]:
+    return [
+        User(*row)
+        for row in await db.all(f"{_USERS.select} WHERE id IN ({placeholders(ids)}) ORDER BY id", ids)
+    ]
 
 
 async def devices(db: Reader, user_id: str) -> list[Device]:

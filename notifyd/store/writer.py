@@ -4,22 +4,24 @@ import asyncio
 import sqlite3
 import time
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import chain
 from typing import Any, TypeVar
 
 import structlog
 
 from notifyd.errors import Refusal
-from notifyd.store import counters
+from notifyd.store import counters, stats
 from notifyd.store.session import Transaction
 
 log = structlog.get_logger()
 
 ResultT = TypeVar("ResultT")
+KeyT = TypeVar("KeyT")
 
 GROUP_SECONDS = 0.015  # a group's statements hold the event loop, so it stops taking jobs after this long
 MOST_WAITING = 10_000
@@ -44,6 +46,13 @@ class Job:
     transaction: Transaction | None = None
     result: Any = None
     error: Exception | None = None
+
+
+def _add_up(changes: Iterable[list[tuple[KeyT, str, int]]]) -> dict[tuple[KeyT, str], int]:
+    totals: dict[tuple[KeyT, str], int] = {}
+    for (key, name, change), times in Counter(chain.from_iterable(changes)).items():
+        totals[key, name] = totals.get((key, name), 0) + change * times
+    return totals
 
 
 class Writer:
@@ -122,17 +131,16 @@ class Writer:
 
     async def _run_jobs(self, group: list[Job]) -> None:
         deadline = time.monotonic() + GROUP_SECONDS
-        totals: Counter[tuple[str, str]] = Counter()
         for waiting in self._waiting:
             while waiting:  # at least one job of each rank, so that none starves
                 job = waiting.popleft()
                 group.append(job)
                 await self._run_job(job)
-                for scope, name, change in job.transaction.counts if job.transaction else ():
-                    totals[scope, name] += change
                 if time.monotonic() > deadline:
                     break
-        await counters.add(Transaction(self._connection), totals)
+        done = [job.transaction for job in group if job.transaction]
+        await counters.add(Transaction(self._connection), _add_up(each.counts for each in done))
+        await stats.add(Transaction(self._connection), _add_up(each.samples for each in done))
 
     async def _run_job(self, job: Job) -> None:
         transaction = Transaction(self._connection)

@@ -1,0 +1,200 @@
+"""Campaigns: one template to everyone on some lists."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from notifyd.api.dlq import Replayed
+from notifyd.api.notifications import SendReply, idempotency_header
+from notifyd.api.routing import Call, NumberedPage, Routes
+from notifyd.errors import Refusal
+from notifyd.intake import amend
+from notifyd.intake import campaigns as steering
+from notifyd.intake.request import Key
+from notifyd.model import Campaign, load
+from notifyd.policy.statuses import REPLAYABLE
+from notifyd.store import campaigns, lists, notifications, search
+from notifyd.units import format_time
+from notifyd.vocabulary import OPEN, STATUSES, Channel, Status
+
+routes = Routes()
+
+CampaignStatus = Literal["scheduled", "running", "paused", "cancelled", "finished"]
+
+
+@dataclass(slots=True)
+class CampaignView:
+    campaign_id: str
+    name: str
+    status: CampaignStatus
+    category: str
+    template_id: str
+    lists: list[str]
+    channels: list[Channel] | None
+    audience: int  # people; until all are reached, one who is on several of the lists may count for each
+    pending: int  # people who have no notification yet
+    counts: dict[Status, int]
+    created_at: str | None
+    starts_at: str | None
+    finished_at: str | None
+
+
+async def show_campaign(call: Call, campaign: Campaign) -> CampaignView:
+    db = call.core.db.lookups
+    counts = await campaigns.counts(db, campaign.seq)
+    memberships = sum(each.members for each in await lists.every(db) if each.name in campaign.lists)
+    pending = 0 if campaign.fanned_out else max(memberships - campaign.memberships_done, 0)
+    status: CampaignStatus = campaign.state
+    if status == "running" and campaign.starts_at > call.core.clock.now():
+        status = "scheduled"
+    elif status == "running" and campaign.finished_at and not any(counts.get(each) for each in OPEN):
+        status = "finished"
+    return CampaignView(
+        campaign_id=campaign.id,
+        name=campaign.name,
+        status=status,
+        category=campaign.category,
+        template_id=campaign.template_id,
+        lists=campaign.lists,
+        channels=load(campaign.spec)["channels"],
+        audience=campaign.reached + pending,
+        pending=pending,
+        counts={each: counts.get(each, 0) for each in STATUSES},
+        created_at=format_time(campaign.created_at),
+        starts_at=format_time(campaign.starts_at),
+        finished_at=format_time(campaign.finished_at),
+    )
+
+
+async def _visible(call: Call, campaign_id: str, to_all: str) -> Campaign:
+    found = await campaigns.by_id(call.core.db.lookups, campaign_id)
+    if found is None or not (call.caller.may(to_all) or found.caller == call.caller.name):
+        raise Refusal("not_found", f"there is no campaign {campaign_id!r}")
+    return found
+
+
+@routes("POST", "/campaigns", "send", status=202)
+async def start_campaign(call: Call, body: steering.CampaignRequest) -> CampaignView:
+    """Start or schedule a campaign. It answers at once, whatever the size."""
+    if key := idempotency_header(call, body.idempotency_key):
+        body = body.model_copy(update={"idempotency_key": key})
+    campaign, replayed = await steering.start(call.core, body, call.caller.name)
+    if replayed:
+        call.headers = {"Idempotent-Replayed": "true"}
+    return await show_campaign(call, campaign)
+
+
+class DryRunRequest(steering.CampaignRequest):
+    cursor: Key | None = None
+
+
+@routes("POST", "/campaigns/dry-run", "read")
+async def dry_run_campaign(call: Call, body: DryRunRequest) -> steering.DryRun:
+    """Say who would get a campaign, for 2,000 people at a time. Nothing is stored."""
+    return await steering.dry_run(call.core, body, body.cursor or "", call.caller.name)
+
+
+class TestRequest(steering.CampaignRequest):
+    to: Key
+
+
+@routes("POST", "/campaigns/test", status=202)
+async def test_campaign(call: Call, body: TestRequest) -> SendReply:
+    """Send a campaign's message to one address, as its first recipient would get it."""
+    return SendReply.of(await steering.send_test(call.core, body, body.to, call.caller.name))
+
+
+@dataclass(slots=True)
+class CampaignList:
+    campaigns: list[CampaignView]
+    next: str | None
+
+
+@routes("GET", "/campaigns", "send", "read")
+async def list_campaigns(call: Call, query: NumberedPage) -> CampaignList:
+    """List campaigns, newest first."""
+    caller = None if call.caller.may("read") else call.caller.name
+    page = await campaigns.page(call.core.db.searches, caller, int(query.cursor or 2**62), query.limit + 1)
+    shown = page[: query.limit]
+    views = [await show_campaign(call, campaign) for campaign in shown]
+    return CampaignList(views, str(shown[-1].seq) if len(page) > query.limit else None)
+
+
+@routes("GET", "/campaigns/{id}", "send", "read")
+async def get_campaign(call: Call, id: str) -> CampaignView:
+    """A campaign's status, and its counts by delivery status."""
+    return await show_campaign(call, await _visible(call, id, "read"))
+
+
+@routes("POST", "/campaigns/{id}/pause", "send")
+async def pause_campaign(call: Call, id: str) -> CampaignView:
+    """Stop sending until resumed. Calls under way finish."""
+    await steering.steer(call.core, (await _visible(call, id, "admin")).seq, "paused")
+    return await get_campaign(call, id)
+
+
+@routes("POST", "/campaigns/{id}/resume", "send")
+async def resume_campaign(call: Call, id: str) -> CampaignView:
+    """Go on from where it was paused."""
+    await steering.steer(call.core, (await _visible(call, id, "admin")).seq, "running")
+    return await get_campaign(call, id)
+
+
+@routes("POST", "/campaigns/{id}/cancel", "send")
+async def cancel_campaign(call: Call, id: str) -> CampaignView:
+    """Stop for good. All who have not had it are counted as `cancelled`."""
+    await steering.steer(call.core, (await _visible(call, id, "admin")).seq, "cancelled")
+    return await get_campaign(call, id)
+
+
+@routes("POST", "/campaigns/{id}/replay")
+async def replay_campaign(call: Call, id: str) -> Replayed:
+    """Queue again only what is `dlq` or `failed`."""
+    campaign, result = await _visible(call, id, "admin"), Replayed(0, [])
+    if campaign.state == "cancelled":
+        raise Refusal("conflict", "the campaign has been cancelled")
+    for status in reversed(REPLAYABLE):  # `failed` first: a replayed dead letter may fail meanwhile
+        wanted = search.Filter(status=status, campaign_seq=campaign.seq)
+        tally = await amend.apply_to_letters(call.core, amend.replay_one, wanted)
+        result = Replayed(result.replayed + tally.done, result.skipped + tally.skipped)
+    return result
+
+
+@dataclass(slots=True)
+class Result:
+    notification_id: str
+    user_id: str | None
+    channel: str | None
+    address: str | None
+    status: Status
+    reason: str | None
+    last_error: str | None
+    attempted_at: str | None
+
+
+@dataclass(slots=True)
+class Results:
+    results: list[Result]
+    next: str | None
+
+
+@routes("GET", "/campaigns/{id}/results", "read")
+async def list_results(call: Call, id: str, query: NumberedPage) -> Results:
+    """What became of it for each person reached so far: a row for each delivery."""
+    db, campaign = call.core.db.searches, await _visible(call, id, "read")
+    page = await notifications.of_campaign(db, campaign.seq, int(query.cursor or 0), query.limit)
+    found, results = await search.deliveries_of(db, page), []
+    for n in page:
+        results += [
+            Result(
+                n.id,
+                n.user_id,
+                d.channel,
+                d.address,
+                d.status,
+                d.reason,
+                d.last_error,
+                format_time(d.attempted_at),
+            )
+            for d in found[n.seq]
+        ] or [Result(n.id, n.user_id, None, None, "suppressed", n.reason, None, None)]
+    return Results(results, str(page[-1].seq) if len(page) == query.limit else None)

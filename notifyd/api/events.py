@@ -1,0 +1,54 @@
+"""Events, which the config's rules turn into notifications."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from notifyd.api import bodies
+from notifyd.api.notifications import BatchResult, idempotency_header, send_each
+from notifyd.api.routing import Call, Routes
+from notifyd.errors import Refusal
+from notifyd.intake.events import Event, read_cloud_event, requests_for
+from notifyd.intake.request import MB
+
+routes = Routes()
+
+BODY_LIMIT = MB
+
+
+@dataclass(slots=True)
+class EventReply:
+    type: str
+    results: list[BatchResult]  # one for each recipient
+
+
+async def _read_json(call: Call) -> Any:
+    body = await bodies.read_bytes(call.request, BODY_LIMIT)
+    if len(body) > bodies.LARGE_BODY:
+        return await asyncio.to_thread(bodies.parse_json, body)
+    return bodies.parse_json(body) if body else None
+
+
+async def _send(call: Call, event: Event) -> EventReply:
+    results = await send_each(call, requests_for(call.core, event))
+    errors = [(result.error, result.retry_after) for result in results if result.error]
+    # The sender is told to try again if any could not be stored, and is refused if none was taken.
+    decisive = [entry for entry in errors if entry[0].status == 503] or errors * (len(errors) == len(results))
+    if decisive:
+        error, retry_after = decisive[0]
+        raise Refusal(error.code, error.detail, field=error.field, retry_after=retry_after)
+    if all(result.replayed for result in results):
+        call.headers = {"Idempotent-Replayed": "true"}
+    return EventReply(event.type, results)
+
+
+@routes("POST", "/events", "send", status=202)
+async def receive_cloud_event(call: Call) -> EventReply:
+    """Take a CloudEvent, in structured or binary mode. Its source and id make a repeat harmless."""
+    return await _send(call, read_cloud_event(call.request.headers, await _read_json(call)))
+
+
+@routes("POST", "/events/{type}", "send", status=202)
+async def receive_event(call: Call, type: str) -> EventReply:
+    """Take any JSON as an event of this type."""
+    return await _send(call, Event(type, await _read_json(call), source=type, id=idempotency_header(call)))

@@ -1,0 +1,85 @@
+"""Lists of users, and importing users in bulk."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from pydantic import Field
+
+from notifyd.api import bodies
+from notifyd.api.routing import Call, Routes
+from notifyd.config.schema import Name
+from notifyd.errors import Refusal
+from notifyd.fields import Strict
+from notifyd.intake import imports
+from notifyd.intake.request import MB, Key
+from notifyd.intake.users import require_user
+from notifyd.store import Transaction, campaigns, lists
+from notifyd.store.lists import UserList
+
+routes = Routes()
+
+
+@routes("POST", "/users/import", "users", body_limit=16 * MB)
+async def import_users(call: Call, body: imports.Import) -> imports.Imported:
+    """Add or update up to 1,000 users. A row without an id finds its user by address, or makes one."""
+    return await imports.import_users(call.core, body, f"import:{call.caller.name}")
+
+
+@dataclass(slots=True)
+class Lists:
+    lists: list[UserList]
+
+
+@routes("GET", "/lists", "users", "read")
+async def list_lists(call: Call) -> Lists:
+    """Every list, with its number of members."""
+    return Lists(await lists.every(call.core.db.lookups))
+
+
+class _NewName(Strict):
+    name: Name
+
+
+@routes("PUT", "/lists/{name}", "users")
+async def create_list(call: Call, name: str) -> UserList:
+    """Make a list, unless it exists."""
+    await call.core.db.write(partial(lists.create, name=bodies.validate(_NewName, {"name": name}).name))
+    return await get_list(call, name)
+
+
+@routes("GET", "/lists/{name}", "users", "read")
+async def get_list(call: Call, name: str) -> UserList:
+    """A list's number of members. GET /users?list= gives the members."""
+    return (await imports.require_lists(call.core.db.lookups, [name]))[0]
+
+
+@routes("DELETE", "/lists/{name}", "users")
+async def delete_list(call: Call, name: str) -> None:
+    """Delete a list. Its users stay."""
+    for campaign in await campaigns.unfinished(call.core.db.lookups):
+        if name in campaign.lists and not campaign.fanned_out:
+            raise Refusal(
+                "conflict", f"campaign {campaign.id} still needs this list; let it finish, or cancel it"
+            )
+    await imports.delete_list(call.core, name)
+
+
+class Members(Strict):
+    add: list[Key] = Field([], max_length=imports.MOST_ROWS)
+    remove: list[Key] = Field([], max_length=imports.MOST_ROWS)
+
+
+@routes("POST", "/lists/{name}/members", "users")
+async def change_members(call: Call, name: str, body: Members) -> UserList:
+    """Add and remove users, by id."""
+
+    async def store(tx: Transaction) -> None:
+        await imports.require_lists(tx, [name])
+        for user_id in body.add:
+            await require_user(tx, user_id)
+            await lists.add_member(tx, name, user_id)
+        for user_id in body.remove:
+            await lists.remove_member(tx, name, user_id)
+
+    await call.core.db.write(store)
+    return await get_list(call, name)

@@ -1,0 +1,255 @@
+"""Starting and steering campaigns. `fan_out` does the sending."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from notifyd.config import GENERAL
+from notifyd.config.schema import Channels, Name
+from notifyd.core import Core, links
+from notifyd.core.compose import render
+from notifyd.errors import Refusal, invalid
+from notifyd.fields import Strict, Time
+from notifyd.intake.accept import Accepted, accept, hash_fields
+from notifyd.intake.imports import require_lists
+from notifyd.intake.plan import Order, check_messages, plan_deliveries, read_order
+from notifyd.intake.request import Content, Key, Line, SendRequest, To, check_data
+from notifyd.intake.users import require_address
+from notifyd.model import Campaign, CampaignState, Notification, User, dump, load, new_id
+from notifyd.store import Rank, Reader, Transaction, campaigns, lists, users
+from notifyd.vocabulary import CHANNELS, OPEN, Channel
+
+USERS_PER_DRY_RUN = 2000
+USERS_PER_TURN = 50  # the event loop gets a turn after this many
+
+ListNames = Annotated[
+    list[Name],
+    Field(min_length=1, max_length=50),
+    BeforeValidator(
+        lambda given: [given] if isinstance(given, str) else given, json_schema_input_type=str | list[str]
+    ),
+]
+
+
+class CampaignRequest(Strict):
+    name: Line | None = None
+    category: Key | None = None
+    template_id: Key
+    data: dict[str, Any] | None = None
+    list: ListNames
+    channels: Channels | None = None
+    send_at: Time | None = None
+    idempotency_key: Key | None = None
+
+
+def order_of(core: Core, campaign: Campaign) -> Order:
+    """What each recipient's notification is made from. A `ttl` counts from the campaign's start."""
+    spec = load(campaign.spec)
+    request = SendRequest.model_construct(
+        category=campaign.category,
+        template_id=campaign.template_id,
+        channels=spec.get("channels"),
+        priority="low",
+        send_at=campaign.starts_at,
+    )
+    return read_order(core, request, campaign.caller, None)
+
+
+def notification_for(campaign: Campaign, user_id: str, now: float) -> Notification:
+    """Its data stays with the campaign, once for all."""
+    return Notification(
+        new_id(now),
+        now,
+        campaign.caller,
+        campaign.category,
+        "low",
+        user_id=user_id,
+        template_id=campaign.template_id,
+        campaign_seq=campaign.seq,
+        body="{}",
+    )
+
+
+async def _draft(core: Core, request: CampaignRequest, caller: str) -> Campaign:
+    """Check the request, and make the campaign that it asks for without storing it."""
+    check_data(request.data, "data")
+    now, names = core.clock.now(), [*dict.fromkeys(request.list)]
+    campaign = Campaign(
+        id=new_id(now),
+        name=request.name or request.template_id,
+        caller=caller,
+        category=request.category or core.catalog.category_of(request.template_id) or GENERAL,
+        template_id=request.template_id,
+        spec=dump({"lists": names, "channels": request.channels, "data": request.data or {}}),
+        created_at=now,
+        starts_at=max(now, request.send_at or now),
+        idempotency_key=request.idempotency_key,
+    )
+    order = order_of(core, campaign)
+    if campaign.category == GENERAL or order.category.required:
+        raise invalid(
+            "category", f"people cannot leave {campaign.category!r}, so a campaign needs another category"
+        )
+    if order.category.sensitive:
+        raise invalid("category", "a campaign keeps its data, so it cannot use a sensitive category")
+    covered = _covered_channels(core, order)
+    if not covered:
+        raise invalid(
+            "channels", f"template {request.template_id} covers none of: {', '.join(order.choice.channels)}"
+        )
+    if "email" in covered and not core.config.server.public_url:
+        raise invalid("channels", "campaign mail needs an unsubscribe link, so set server.public_url")
+    await require_lists(core.db.lookups, names)
+    return campaign
+
+
+def _covered_channels(core: Core, order: Order) -> list[Channel]:
+    entries = core.catalog.locales_of(order.request.template_id or "").values()
+    in_template = {channel for entry in entries for channel in entry.template.channels}
+    return [
+        channel
+        for channel in order.choice.channels
+        if channel in in_template & {*core.config.usable_channels}
+    ]
+
+
+async def _first_member(core: Core, campaign: Campaign) -> User | None:
+    first, _ = await lists.members_of_any(core.db.lookups, campaign.lists, "", 1)
+    return await users.get(core.db.lookups, first[0]) if first else None
+
+
+async def _check_data_suffices(core: Core, campaign: Campaign) -> None:
+    """What only some users lack is for the dry run to find; what `data` lacks would fail everyone."""
+    user = await _first_member(core, campaign)
+    leave_url = links.unsubscribe_url(core, campaign.category, None, None)
+    for entry in core.catalog.locales_of(campaign.template_id).values():
+        for channel in set(entry.template.channels) & {*_covered_channels(core, order_of(core, campaign))}:
+            try:
+                render(entry, channel, campaign.data, user, None, leave_url)
+            except Refusal as refusal:
+                if refusal.code == "missing_variable" and not (refusal.field or "").startswith("data.user."):
+                    raise
+
+
+async def start(core: Core, request: CampaignRequest, caller: str) -> tuple[Campaign, bool]:
+    """Returns the campaign, and whether its idempotency key had been seen."""
+    request_hash = hash_fields(core, vars(request))
+
+    async def seen_before(db: Reader) -> Campaign | None:
+        key = request.idempotency_key
+        earlier = await campaigns.by_idempotency_key(db, caller, key) if key else None
+        if earlier and earlier.request_hash != request_hash:
+            detail = f"this idempotency key was used for another campaign, {earlier.id}; use a new key"
+            raise Refusal("idempotency_conflict", detail, field="idempotency_key")
+        return earlier
+
+    if earlier := await seen_before(core.db.lookups):
+        return earlier, True
+    campaign = replace(await _draft(core, request, caller), request_hash=request_hash)
+    await _check_data_suffices(core, campaign)
+
+    async def store(tx: Transaction) -> tuple[Campaign, bool]:
+        if earlier := await seen_before(tx):
+            return earlier, True
+        await campaigns.add(tx, campaign)
+        tx.after_commit(core.announce_campaigns)
+        return campaign, False
+
+    return await core.db.write(store)
+
+
+async def steer(core: Core, seq: int, state: CampaignState) -> None:
+    """Pause, resume or cancel. The claim reads the state, so it holds from this commit on."""
+
+    async def store(tx: Transaction) -> None:
+        campaign = await campaigns.get(tx, seq)
+        counts = await campaigns.counts(tx, seq)
+        if campaign.state == state:
+            return
+        if campaign.state == "cancelled":
+            raise Refusal("conflict", "the campaign has been cancelled")
+        if campaign.finished_at and not any(counts.get(status) for status in OPEN):
+            raise Refusal("conflict", "the campaign has finished")
+        campaign.state, campaign.finished_at = state, None
+        campaign.sweep_after = None if state == "paused" else 0
+        await campaigns.save_progress(tx, campaign)
+        tx.after_commit(core.announce_campaigns)
+
+    await core.db.write(store, Rank.CONSENT)
+
+
+async def send_test(core: Core, request: CampaignRequest, to: str, caller: str) -> Accepted:
+    """The message as the list's first member would get it, with the tester's own unsubscribe link."""
+    campaign, address = await _draft(core, request, caller), require_address(core, to, "to")
+    channel: Channel = "email" if "@" in address else "sms"
+    user = await _first_member(core, campaign)
+    entry = core.catalog.find(campaign.template_id, user.locale if user else None, channel)
+    if entry is None:
+        raise invalid("to", f"template {campaign.template_id} has no {channel} part")
+    text = render(
+        entry,
+        channel,
+        campaign.data,
+        user,
+        None,
+        links.unsubscribe_url(core, campaign.category, None, address),
+    )
+    test = SendRequest(
+        to=To(email=address) if channel == "email" else To(phone=address),
+        category=campaign.category,
+        priority="normal",
+        channels=[channel],
+        content=Content(subject=text.subject, body=text.body, html=text.html),
+    )
+    return await accept(core, test, caller, is_test=True)
+
+
+@dataclass(slots=True)
+class Lack:
+    user_id: str
+    field: str | None
+    detail: str
+
+
+@dataclass(slots=True)
+class DryRun:
+    audience: int = 0
+    would_send: int = 0
+    by_channel: dict[Channel, int] = field(default_factory=lambda: dict.fromkeys(CHANNELS, 0))
+    suppressed: dict[str, int] = field(default_factory=dict)  # people, by reason
+    lacking: list[Lack] = field(default_factory=list)  # people whose message could not be built
+    next: str | None = None
+
+
+async def dry_run(core: Core, request: CampaignRequest, cursor: str, caller: str) -> DryRun:
+    """Plan and render for the next stretch of the audience, and store nothing."""
+    campaign, db, result = await _draft(core, request, caller), core.db.lookups, DryRun()
+    await _check_data_suffices(core, campaign)
+    order, body = order_of(core, campaign), {"data": campaign.data}
+    page, _ = await lists.members_of_any(core.db.searches, campaign.lists, cursor, USERS_PER_DRY_RUN)
+    for number, user_id in enumerate(page, 1):
+        user, notification = (
+            await users.get(db, user_id),
+            notification_for(campaign, user_id, core.clock.now()),
+        )
+        plan = await plan_deliveries(core, db, order, notification, user)
+        try:
+            check_messages(core, plan, notification, body, user)
+        except Refusal as refusal:
+            result.lacking.append(
+                Lack(user_id, refusal.field and refusal.field.removeprefix("data."), refusal.detail)
+            )
+        else:
+            if plan.queued:
+                result.would_send += 1
+            else:
+                result.suppressed[plan.reason()] = result.suppressed.get(plan.reason(), 0) + 1
+            for channel in CHANNELS:
+                result.by_channel[channel] += any(delivery.channel == channel for delivery in plan.queued)
+        if number % USERS_PER_TURN == 0:
+            await asyncio.sleep(0)
+    result.audience = len(page)
+    result.next = page[-1] if len(page) == USERS_PER_DRY_RUN else None
+    return result

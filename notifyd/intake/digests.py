@@ -1,0 +1,99 @@
+"""Folding notifications into a digest: a notification of its own, whose deliveries theirs follow."""
+
+from dataclasses import replace
+
+from notifyd.core import Core, outbox
+from notifyd.intake.plan import Order, plan_deliveries
+from notifyd.intake.request import KB
+from notifyd.model import Delivery, Notification, User, dump, load, new_id
+from notifyd.store import Transaction, deliveries, marks, notifications
+
+# A digest that is full stays as it is, and the next notification opens another.
+MOST_ITEMS = 1000
+MOST_BYTES = {"template": 512 * KB, "raw": 4096 * KB}
+
+
+def is_folded(order: Order) -> bool:
+    """What has a time, a hurry or a file of its own goes by itself."""
+    request = order.request
+    is_rushed = order.priority == "high" and order.category.priority != "high"
+    return bool(order.category.digest) and not (
+        request.send_at or request.ttl or request.attachments or is_rushed
+    )
+
+
+async def fold(
+    core: Core, tx: Transaction, order: Order, notification: Notification, user: User | None
+) -> None:
+    request, now, size = order.request, notification.created_at, len(notification.body or "")
+    alike = (order.category_name, order.priority, request.template_id, request.locale, request.channels)
+    key = core.signer.digest("digest", request.user_id, order.pinned, alike)
+    open_ids = await marks.notes(tx, key, now)
+    digest = await notifications.by_id(tx, open_ids[-1]) if open_ids else None
+    if digest is None or not await _has_room(tx, digest, size):
+        digest = await _open(core, tx, order, notification, user)
+        await marks.add(tx, key, digest.send_at or now, digest.id)
+    await _count(tx, digest, 1, size)
+    notification.digest_seq = digest.seq
+    await notifications.add(tx, notification)
+
+
+async def _has_room(tx: Transaction, digest: Notification, size: int) -> bool:
+    filled, most_bytes = (
+        load(digest.body).get("digest"),
+        MOST_BYTES["template" if digest.template_id else "raw"],
+    )
+    if not filled or filled["items"] >= MOST_ITEMS or filled["bytes"] + size > most_bytes:
+        return False
+    return _is_waiting(await deliveries.of_notification(tx, digest.seq))
+
+
+def _is_waiting(found: list[Delivery]) -> bool:
+    return any(delivery.status == "queued" for delivery in found) and not any(
+        delivery.attempts for delivery in found
+    )
+
+
+async def _open(
+    core: Core, tx: Transaction, order: Order, first: Notification, user: User | None
+) -> Notification:
+    closes_at = first.created_at + (order.category.digest or 0)
+    digest = replace(
+        first,
+        id=new_id(first.created_at),
+        send_at=closes_at,
+        idempotency_key=None,
+        request_hash=None,
+        body=dump({"digest": {"items": 0, "bytes": 0}}),
+    )
+    later = replace(
+        order, request=order.request.model_copy(update={"send_at": closes_at}), waiting_reason="digest"
+    )
+    await outbox.add(core, tx, digest, (await plan_deliveries(core, tx, later, digest, user)).deliveries)
+    return digest
+
+
+async def _count(tx: Transaction, digest: Notification, items: int, size: int) -> int:
+    filled = load(digest.body)["digest"]
+    digest.body = dump({"digest": {"items": filled["items"] + items, "bytes": filled["bytes"] + size}})
+    await notifications.save_body(tx, digest)
+    return int(filled["items"] + items)
+
+
+async def withdraw(core: Core, tx: Transaction, notification: Notification) -> bool:
+    """Take a notification out of its digest, as cancelled. False if the digest has begun to go out."""
+    digest = await notifications.get(tx, notification.deliveries_seq)
+    shared = await deliveries.of_notification(tx, digest.seq)
+    if not _is_waiting(shared):
+        return False
+    await notifications.leave_digest(tx, notification.seq)
+    for number, delivery in enumerate(shared, 1):
+        own = replace(
+            delivery, id=f"{notification.id}-{number}", notification_seq=notification.seq, history=""
+        )
+        await deliveries.add(tx, own)
+        await outbox.cancel(core, tx, own, "cancelled")
+    if await _count(tx, digest, -1, -len(notification.body or "")) == 0:
+        for delivery in shared:
+            await outbox.cancel(core, tx, delivery, "cancelled")
+    return True

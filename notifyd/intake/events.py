@@ -1,0 +1,106 @@
+"""Events from other systems, and the [[events]] rules that make notifications of them."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic_core import from_json
+
+from notifyd.config.schema import EventRule
+from notifyd.core import Core
+from notifyd.errors import Refusal, invalid, suggest
+
+MOST_RECIPIENTS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    type: str
+    data: Any
+    source: str | None = None
+    id: str | None = None  # with the source, what a repeat is known by
+    subject: str | None = None
+
+
+def read_cloud_event(headers: Mapping[str, str], body: Any) -> Event:
+    """CloudEvents 1.0: binary mode has the attributes in ce- headers, structured mode in the body."""
+    if "ce-specversion" in headers:
+        attributes = {
+            name[3:].lower(): unquote(value) for name, value in headers.items() if name.lower()[:3] == "ce-"
+        }
+        data = body
+    elif isinstance(body, dict):
+        attributes, data = body, body.get("data")
+        if "data_base64" in body:
+            try:
+                data = from_json(base64.b64decode(body["data_base64"]), allow_inf_nan=False)
+            except (ValueError, TypeError):
+                raise invalid("data_base64", "must hold JSON") from None
+    else:
+        raise Refusal("invalid_request", "send one CloudEvent, or post other JSON to /api/v1/events/{type}")
+    if attributes.get("specversion") != "1.0":
+        raise invalid("specversion", 'must be "1.0"; post other JSON to /api/v1/events/{type}')
+    for name in ("type", "source", "id"):
+        value = attributes.get(name)
+        if not (isinstance(value, str) and 0 < len(value) <= 2000 and value.isprintable()):
+            raise invalid(name, "a CloudEvent needs it, as one line of text")
+    subject = attributes.get("subject")
+    subject = subject if isinstance(subject, str) and subject.isprintable() else None
+    return Event(attributes["type"], data, attributes["source"], attributes["id"], subject)
+
+
+def requests_for(core: Core, event: Event) -> list[dict[str, Any]]:
+    """The body of a send for each recipient of each rule that matches."""
+    rules = [rule for rule in core.config.events if fnmatchcase(event.type, rule.type)]
+    if not rules:
+        hint = suggest(event.type, [rule.type for rule in core.config.events])
+        raise Refusal(
+            "no_rule", f"no [[events]] rule matches the type {event.type[:200]!r}{hint}", field="type"
+        )
+    data = event.data if isinstance(event.data, dict) else {} if event.data is None else {"value": event.data}
+    data = {
+        "event": {"type": event.type, "source": event.source, "id": event.id, "subject": event.subject},
+        **data,
+    }
+
+    requests = {}
+    for rule in rules:
+        shared = {"template_id": rule.template, "category": rule.category, "channels": rule.channels}
+        for recipient in _recipients(rule, data):
+            # Made of what the notification is, not of the rule's place, so it holds when rules are reordered.
+            key = core.signer.digest("event", event.source, event.id, shared, recipient).hex()
+            idempotency_key = f"event:{key}" if event.id else None
+            requests[key] = {
+                **shared,
+                **recipient,
+                "priority": rule.priority,
+                "data": data,
+                "idempotency_key": idempotency_key,
+            }
+    return list(requests.values())
+
+
+def _recipients(rule: EventRule, data: dict[str, Any]) -> list[dict[str, Any]]:
+    user_ids = [*rule.users, *_values_at(data, rule.user_field)]
+    addresses = [*rule.to, *_values_at(data, rule.to_field)]
+    return [
+        *({"user_id": user_id} for user_id in user_ids),
+        *({"to": {"email" if "@" in address else "phone": address}} for address in addresses),
+    ]
+
+
+def _values_at(data: Any, path: str | None) -> list[str]:
+    """The id or address, or the list of them, at a dotted path."""
+    if path is None:
+        return []
+    for name in path.split("."):
+        data = data.get(name) if isinstance(data, dict) else None
+    values = data if isinstance(data, list) else [data]
+    if not 0 < len(values) <= MOST_RECIPIENTS or not all(type(value) in (str, int) for value in values):
+        raise invalid(
+            path, f"the rule takes the recipient from here; give one, or a list of up to {MOST_RECIPIENTS:,}"
+        )
+    return [str(value) for value in values]

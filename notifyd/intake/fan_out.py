@@ -1,0 +1,140 @@
+"""Turning campaigns into notifications: along a durable cursor, and only as fast as the lanes drain."""
+
+from functools import partial
+
+import structlog
+
+from notifyd.chore import Chore
+from notifyd.core import Core, outbox
+from notifyd.errors import Refusal
+from notifyd.intake import limits
+from notifyd.intake.campaigns import notification_for, order_of
+from notifyd.intake.plan import Order, plan_deliveries, suppress
+from notifyd.model import Campaign, Delivery, dump
+from notifyd.store import Rank, Transaction, campaigns, deliveries, lists, users
+from notifyd.vocabulary import OPEN
+
+log = structlog.get_logger()
+
+USERS_PER_STEP = 50
+SKIPPED_PER_STEP = 2000  # of a cancelled campaign, which only counts them
+READY_BEYOND_WORKERS = 200  # a lane with fewer ready deliveries than its workers and this many wants more
+
+
+class FanOut:
+    def __init__(self, core: Core) -> None:
+        self.chore = Chore("campaigns", core.clock, self._work)
+        self._core = core
+        self._has_campaigns = True
+        # Each campaign with the lanes that its last step fed; the one that has waited longest comes first.
+        self._turns: dict[int, set[str]] = {}
+        core.watchers.append(self._notice)
+        core.campaign_watchers.append(self.chore.wake)
+
+    def _notice(self, delivery: Delivery) -> None:
+        if self._has_campaigns and delivery.priority == "low":
+            self.chore.wake()
+
+    async def _work(self) -> float | None:
+        db = self._core.db
+        while True:
+            active = {
+                each.seq: each for each in await campaigns.unfinished(db.lookups) if each.state != "paused"
+            }
+            self._has_campaigns = bool(active)
+            self._turns = {seq: set() for seq in active if seq not in self._turns} | {
+                seq: lanes for seq, lanes in self._turns.items() if seq in active
+            }
+            due = [seq for seq in self._turns if await self._needs_step(active[seq])]
+            if not due:
+                now = self._core.clock.now()
+                return min((each.starts_at for each in active.values() if each.starts_at > now), default=None)
+            fed = await db.write(partial(self._step, due[0]), Rank.BULK)
+            earlier = self._turns.pop(due[0])
+            self._turns[due[0]] = fed or earlier
+
+    async def _needs_step(self, campaign: Campaign) -> bool:
+        db, now = self._core.db.lookups, self._core.clock.now()
+        if campaign.sweep_after is not None:
+            return True
+        if campaign.fanned_out:
+            counts = await campaigns.counts(db, campaign.seq)
+            return not any(counts.get(status) for status in OPEN)
+        if campaign.state == "cancelled":
+            return True
+        if campaign.starts_at > now:
+            return False
+        # The fastest lane sets the pace, so that a channel which is down does not hold up the others.
+        for lane in self._turns[campaign.seq]:
+            enough = self._core.workers_of(lane) + READY_BEYOND_WORKERS
+            if await deliveries.count_ready(db, lane, now, enough) < enough:
+                return True
+        return not self._turns[campaign.seq]
+
+    async def _step(self, seq: int, tx: Transaction) -> set[str]:
+        """One bounded step, stored together with the cursor. Returns the lanes that it fed."""
+        campaign, fed = await campaigns.get(tx, seq), set[str]()
+        if campaign.state == "paused":
+            return fed
+        if campaign.sweep_after is not None:
+            await self._sweep(tx, campaign)
+        elif not campaign.fanned_out:
+            fed = await self._advance(tx, campaign)
+        else:
+            campaign.finished_at = self._core.clock.now()
+            tx.after_commit(
+                partial(log.info, "campaign ended", campaign=campaign.id, people=campaign.reached)
+            )
+        await campaigns.save_progress(tx, campaign)
+        return fed
+
+    async def _sweep(self, tx: Transaction, campaign: Campaign) -> None:
+        """After a cancel, end what waits; after a resume, release what the pause had set aside."""
+        waiting = await campaigns.deliveries_in(
+            tx, campaign.seq, "queued", campaign.sweep_after or 0, USERS_PER_STEP
+        )
+        for delivery in waiting:
+            if campaign.state == "cancelled":
+                await outbox.cancel(self._core, tx, delivery, "campaign_cancelled")
+            elif delivery.reason == "campaign_paused":
+                await outbox.reschedule(self._core, tx, delivery, None, self._core.clock.now())
+        campaign.sweep_after = waiting[-1].seq if waiting else None
+
+    async def _advance(self, tx: Transaction, campaign: Campaign) -> set[str]:
+        is_cancelled, fed = campaign.state == "cancelled", set[str]()
+        size = SKIPPED_PER_STEP if is_cancelled else USERS_PER_STEP
+        page, memberships = await lists.members_of_any(tx, campaign.lists, campaign.cursor, size)
+        if is_cancelled:
+            campaigns.count_without_delivery(tx, campaign, "cancelled", len(page))
+        else:
+            try:
+                order = order_of(self._core, campaign)
+            except Refusal as refusal:  # its template, category or provider has gone
+                campaign.state = "paused"
+                tx.after_commit(
+                    partial(log.error, "campaign paused", campaign=campaign.id, error=refusal.detail)
+                )
+                return fed
+            for user_id in page:
+                fed.update(await self._reach(tx, campaign, order, user_id))
+        campaign.cursor = page[-1] if len(page) == size else ""
+        campaign.fanned_out = len(page) < size
+        campaign.reached += len(page)
+        campaign.memberships_done += memberships
+        return fed
+
+    async def _reach(self, tx: Transaction, campaign: Campaign, order: Order, user_id: str) -> list[str]:
+        core, now = self._core, self._core.clock.now()
+        notification = notification_for(campaign, user_id, now)
+        plan = await plan_deliveries(core, tx, order, notification, await users.get(tx, user_id))
+        try:
+            await limits.count_against_limit(core, tx, order, notification, plan.queued)
+        except Refusal:
+            for delivery in plan.queued:
+                suppress(delivery, "over_limit", now)
+        if not plan.deliveries:
+            campaigns.count_without_delivery(tx, campaign, "suppressed", 1)
+        notification.reason = None if plan.queued else plan.reason()
+        notification.skipped = dump(plan.skipped) if plan.skipped else None
+        await outbox.add(core, tx, notification, plan.deliveries)
+        return [delivery.lane for delivery in plan.queued]
