@@ -1,0 +1,109 @@
+"""Torture the daemon, then hold what happened against its promises. See docs/torture.md."""
+
+import argparse
+import asyncio
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from tests.torture.checker.verdict import PROMISES, judge
+from tests.torture.cluster import Abort
+from tests.torture.ledger import Ledger
+from tests.torture.plan import Plan
+from tests.torture.rig import Rig
+from tests.torture.sabotage import SABOTAGES
+
+USUAL_SECONDS = 18
+SECONDS_UP_PER_KILL = 3.4  # on average, since every third signal is a clean stop
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser("python -m tests.torture", description=__doc__)
+    parser.add_argument("--seed", type=int, default=random.randrange(1_000_000))
+    parser.add_argument("--seconds", type=float, help=f"of faults, at least (default {USUAL_SECONDS})")
+    parser.add_argument("--kills", type=int, default=0, help="go on until this many SIGKILLs")
+    parser.add_argument("--notifications", type=int, default=0, help="go on until this many are accepted")
+    parser.add_argument("--break", dest="sabotage", choices=[*SABOTAGES, "all"], help="see a sabotage caught")
+    parser.add_argument("--check", type=Path, metavar="FOLDER", help="only check a kept folder again")
+    return parser.parse_args()
+
+
+def make_plan(asked):
+    least = Plan(asked.seed, kills=1, stops=1, notifications=400) if asked.sabotage else Plan(asked.seed)
+    kills, notifications = max(asked.kills, least.kills), max(asked.notifications, least.notifications)
+    is_open_ended = not (asked.kills or asked.notifications or asked.sabotage)
+    seconds = asked.seconds or (USUAL_SECONDS if is_open_ended else 0)
+    pace = min(max(round(notifications / kills / SECONDS_UP_PER_KILL), least.pace), 400)
+    return replace(
+        least,
+        seconds=seconds,
+        kills=kills,
+        notifications=notifications,
+        pace=pace if asked.notifications else least.pace,
+    )
+
+
+def torture(plan):
+    """The verdict, or None if the run broke off; and the run's folder."""
+    folder, verdict = Path(tempfile.mkdtemp(prefix="notifyd-torture-")), None
+    with closing(Ledger(folder / "ledger.db")) as ledger:
+        try:
+            asyncio.run(Rig(plan, folder, ledger).run())
+            verdict = judge(ledger)
+        except* Abort as aborts:
+            print(f"the run broke off: {aborts.exceptions[0]}")
+    return verdict, folder
+
+
+def conclude(has_passed, folder):
+    if has_passed:
+        shutil.rmtree(folder)
+    else:
+        print(f"the config, data, log and ledger are kept in {folder}")
+    return has_passed
+
+
+def run_plain(plan):
+    verdict, folder = torture(plan)
+    if verdict:
+        print(verdict.summary())
+    return conclude(bool(verdict and verdict.has_passed), folder)
+
+
+def run_sabotaged(plan):
+    promise = SABOTAGES[plan.sabotage][0]
+    verdict, folder = torture(plan)
+    found = verdict.broken.get(promise) if verdict else None
+    said = f"caught {found.count:,} times: {found.examples[0]}" if found else "NOT CAUGHT"
+    print(f"{plan.sabotage}, against promise {promise} ({PROMISES[promise]}): {said}", flush=True)
+    return conclude(bool(found), folder)
+
+
+def main():
+    asked, began = parse_arguments(), time.time()
+    if asked.check:
+        if not (asked.check / "ledger.db").exists():
+            sys.exit(f"--check: there is no ledger.db in {asked.check}")
+        verdict = judge(Ledger(asked.check / "ledger.db"))
+        print(verdict.summary())
+        return verdict.has_passed
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # so the daemon is ended too
+    plan = make_plan(asked)
+    print(f"torture with --seed {plan.seed}", flush=True)
+    if asked.sabotage:
+        names = SABOTAGES if asked.sabotage == "all" else [asked.sabotage]
+        results = [run_sabotaged(replace(plan, sabotage=name)) for name in names]
+    else:
+        results = [run_plain(plan)]
+    print(f"{'passed' if all(results) else 'FAILED'} in {time.time() - began:.0f} s, with --seed {plan.seed}")
+    return all(results)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)

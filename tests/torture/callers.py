@@ -1,0 +1,247 @@
+"""The traffic. Each act is something that a backend or a recipient does; add one to ACTS to have it mixed in."""
+
+import asyncio
+import itertools
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from tests.torture.ledger import Cancel, OptOut, Request
+from tests.torture.plan import OPTIONAL, REQUIRED
+
+MOST_AT_ONCE = 64
+BACKLOG_SECONDS = 8  # callers hold off while more than this much of their traffic waits
+
+
+@dataclass
+class Person:
+    user_id: str | None
+    addresses: dict  # by channel; a push token starts with its platform, unless it is dead
+    is_choosing: bool = False
+
+    def body(self):
+        if self.user_id:
+            return {"user_id": self.user_id}
+        return {"to": {"phone" if name == "sms" else name: each[0] for name, each in self.addresses.items()}}
+
+
+@dataclass
+class Draft:
+    body: dict
+    request: Request
+
+
+def _phone(number):
+    """555-0100 to 555-0199 are set aside for fiction in every area code."""
+    areas = [area for area in range(202, 800) if area % 100 != 11 and area // 10 % 10 != 9]
+    return f"+1{areas[number // 100]}55501{number % 100:02}"
+
+
+class Callers:
+    def __init__(self, plan, ledger, cluster, spawn):
+        self.accepted = 0
+        self._plan = plan
+        self._ledger = ledger
+        self._cluster = cluster
+        self._spawn = spawn
+        self._keys = itertools.count(1)
+        self._users = []
+        self._strangers = [
+            Person(None, {"email": [f"stranger{number}@example.com"]}) for number in range(20)
+        ] + [Person(None, {"sms": [_phone(number)]}) for number in range(10)]
+
+    async def sign_up(self):
+        kinds = itertools.cycle([["fcm"], ["apns"], ["fcm", "apns"]])
+        for _ in range(0, 2 * self._plan.pace, 50):
+            numbers = range(len(self._users), len(self._users) + 50)
+            self._users += await asyncio.gather(*(self._add_user(n, next(kinds)) for n in numbers))
+        self._bystander = await self._add_user(len(self._users), ["fcm", "apns"])
+
+    async def _add_user(self, number, platforms):
+        user_id, email, phone = f"user{number}", f"user{number}@example.com", _phone(100 + number)
+        await self._cluster.api("PUT", f"/users/{user_id}", {"name": user_id, "email": email, "phone": phone})
+        tokens = [await self._add_device(user_id, platform, f"{number:060}") for platform in platforms]
+        return Person(user_id, {"email": [email], "sms": [phone], "push": tokens})
+
+    async def _add_device(self, user_id, platform, token):
+        token = {"fcm": "f", "apns": "a"}[platform] * 4 + token if token.isdigit() else token
+        await self._cluster.api("POST", f"/users/{user_id}/devices", {"platform": platform, "token": token})
+        return token
+
+    async def keep_calling(self):
+        choose, room = self._plan.random("callers"), asyncio.Semaphore(MOST_AT_ONCE)
+        deck = [(act, size) for act, share, size in self.ACTS for _ in range(share)]
+        next_at = time.time()
+        while True:
+            choose.shuffle(deck)
+            while await self._cluster.backlog() > BACKLOG_SECONDS * self._plan.pace:
+                await asyncio.sleep(0.2)
+            for act, size in deck:
+                await room.acquire()
+                await self._cluster.any_node()
+                own = self._plan.random(choose.random())
+                self._spawn(act(self, own)).add_done_callback(lambda _: room.release())
+                next_at = max(next_at + size / self._plan.pace, time.time() - 0.1)
+                await asyncio.sleep(next_at - time.time())
+
+    async def trickle(self):
+        """A message that always fails uses up attempts only while its provider takes others."""
+        draft = self._draft(self._plan.random("trickle"), self._bystander, ["email", "sms", "push"], "normal")
+        await self._send(draft)
+
+    def _draft(self, choose, person, channels=None, priority=None, category=None, fate="plain", **times):
+        key = next(self._keys)
+        usable = [name for name in ("email", "email", "push", "push", "sms") if name in person.addresses]
+        channels = channels or sorted(set(choose.choices(usable, k=choose.choice([1, 1, 1, 1, 2]))))
+        priority = priority or choose.choice(["high", "normal", "normal", "normal", "low"])
+        category = category or choose.choice([REQUIRED, *OPTIONAL, *OPTIONAL])
+        body = {"idempotency_key": str(key), "channels": channels, "priority": priority, "category": category}
+        if choose.random() < 0.5:
+            text = f"Order {key} {fate}"
+            body |= {"template_id": "order", "data": {"key": key, "fate": fate}}
+        else:
+            text = f"Note {key} {fate}"
+            body["content"] = {"subject": text, "body": text}
+        body |= person.body() | times
+        if "send_at" in times:
+            body["send_at"] = datetime.fromtimestamp(times["send_at"], UTC).isoformat()
+        targets = [[channel, address] for channel in channels for address in person.addresses[channel]]
+        is_required = category == REQUIRED
+        return Draft(
+            body,
+            Request(key, text, person.user_id, targets, category, is_required, priority, 0, 0, [], **times),
+        )
+
+    async def _send(self, draft, copies=1):
+        asked_at = time.time()
+        posts = (self._cluster.ask("POST", "/api/v1/notifications", draft.body) for _ in range(copies))
+        answers = await asyncio.gather(*posts)
+        ids = [answer["notification_id"] for answer, _ in answers]
+        self._record(draft.request, asked_at, ids, sum(tries for _, tries in answers))
+        return ids[0]
+
+    async def _send_batch(self, drafts):
+        asked_at = time.time()
+        while drafts:
+            body = {"notifications": [draft.body for draft in drafts]}
+            answer, tries = await self._cluster.ask("POST", "/api/v1/notifications/batch", body)
+            results, drafts = list(zip(drafts, answer["results"], strict=True)), []
+            for draft, result in results:
+                if result["status"] != "refused":
+                    self._record(draft.request, asked_at, [result["notification_id"]], tries)
+                else:
+                    assert result["error"]["status"] == 503, result
+                    drafts.append(draft)
+
+    def _record(self, request, asked_at, ids, tries):
+        request.asked_at, request.answered_at = asked_at, time.time()
+        request.notification_ids, request.tries = ids, tries
+        self._ledger.add(request)
+        self.accepted += 1
+
+    def _anyone(self, choose):
+        return choose.choice(self._strangers if choose.random() < 0.15 else self._users)
+
+    async def _series(self, choose, person, count, category=None):
+        """Messages in one line, each sent once the one before is accepted."""
+        channels = [choose.choice(list(person.addresses))]
+        priority = choose.choice(["high", "normal", "normal", "low"])
+        for _ in range(count):
+            await self._send(self._draft(choose, person, channels, priority, category))
+
+    # The acts.
+
+    async def one(self, choose):
+        await self._send(self._draft(choose, self._anyone(choose)))
+
+    async def nervous(self, choose):
+        await self._send(self._draft(choose, self._anyone(choose)), copies=2)
+
+    async def series(self, choose):
+        await self._series(choose, self._anyone(choose), 4)
+
+    async def scheduled(self, choose):
+        send_at = round(time.time() + choose.uniform(-0.5, 2), 3)
+        times = choose.choice([{"send_at": send_at}, {"send_at": send_at, "ttl": 1.0}])
+        await self._send(self._draft(choose, self._anyone(choose), **times))
+
+    async def short_lived(self, choose):
+        await self._send(self._draft(choose, self._anyone(choose), ttl=choose.choice([0.001, 0.1, 1.0])))
+
+    async def cancelled(self, choose):
+        times = choose.choice([{}, {"send_at": round(time.time() + choose.uniform(0, 2), 3)}])
+        draft = self._draft(choose, self._anyone(choose), **times)
+        notification_id = await self._send(draft)
+        await asyncio.sleep(choose.uniform(0, 0.05))
+        asked_at = time.time()
+        await self._cluster.api("POST", f"/notifications/{notification_id}/cancel", also=[409])
+        self._ledger.add(Cancel(draft.request.key, asked_at, time.time()))
+
+    async def doomed(self, choose):
+        """Refused, failed or left unanswered every time, with another message behind it."""
+        person = self._anyone(choose)
+        channels = [choose.choice(list(person.addresses))]
+        for fate in (choose.choice(["refuse", "flap", "drop"]), "plain"):
+            await self._send(self._draft(choose, person, channels, "normal", fate=fate))
+
+    async def dead_address(self, choose):
+        name = f"dead{next(self._keys)}"
+        person = Person(None, {"email": [f"{name}@example.com"]})
+        if choose.random() < 0.5:
+            await self._cluster.api("PUT", f"/users/{name}", {})
+            person = Person(name, {"push": [await self._add_device(name, "fcm", name)]})
+        await self._series(choose, person, 2)
+
+    async def bulk(self, choose):
+        """A flood, and urgent messages right behind it."""
+        channel = choose.choice(["push", "push", "email"])
+        crowd = [user for user in self._users if user.addresses["push"][0].startswith("a")]
+        flood = choose.sample(crowd, 45)
+        await self._send_batch([self._draft(choose, user, [channel], "low") for user in flood])
+        for user in choose.sample(crowd, 2):
+            await self._send(self._draft(choose, user, [channel], "high", REQUIRED))
+
+    async def opt_out(self, choose):
+        """With messages under way and more to follow, by user id and by bare address. Undone later."""
+        user = choose.choice(self._users)
+        if user.is_choosing:
+            return
+        user.is_choosing, about = True, choose.choice(OPTIONAL)
+        category, channel = choose.choice([about, None]), choose.choice([None, None, *user.addresses])
+        channels = [channel or choose.choice(list(user.addresses))]
+        await self._send_batch([self._draft(choose, user, channels, "normal", about) for _ in range(3)])
+        await asyncio.sleep(choose.choice([0, 0, 0.02]))
+        asked = await self._consent(user, category, channel, enabled=False)
+        await self._send(self._draft(choose, user, channels, category=choose.choice([about, REQUIRED])))
+        await self._send(
+            self._draft(choose, Person(None, {"email": user.addresses["email"]}), category=about)
+        )
+        await asyncio.sleep(choose.uniform(1, 3))
+        undone = await self._consent(user, category, channel, enabled=True)
+        bound = [] if channel else [*user.addresses["email"], *user.addresses["sms"]]
+        self._ledger.add(OptOut(user.user_id, bound, category, channel, *asked, *undone))
+        user.is_choosing = False
+
+    async def _consent(self, user, category, channel, enabled):
+        asked_at = time.time()
+        if channel:
+            body = {"category": category, "channel": channel, "enabled": enabled}
+            await self._cluster.api("POST", f"/preferences/{user.user_id}", body)
+        else:
+            body = {"user_id": user.user_id, "category": category}
+            await self._cluster.api("POST", "/resubscribe" if enabled else "/unsubscribe", body)
+        return asked_at, time.time()
+
+    # Each with how often it is in the deck, and how many notifications it sends.
+    ACTS = (
+        (one, 50, 1),
+        (nervous, 4, 1),
+        (series, 8, 4),
+        (scheduled, 6, 1),
+        (short_lived, 5, 1),
+        (cancelled, 5, 1),
+        (doomed, 2, 2),
+        (dead_address, 1, 2),
+        (bulk, 1, 47),
+        (opt_out, 4, 5),
+    )

@@ -1,0 +1,55 @@
+"""What a run has to put to the test. One in which nothing went wrong proves nothing."""
+
+from tests.torture.checker.world import count_between
+
+FAULTS = ("hang", "reset", "mute", "drop", "throttle", "flap", "outage", "blackout")
+STATUSES = ("sent", "delivered", "failed", "dlq", "suppressed", "expired", "cancelled")
+NEEDED = (
+    "calls cut off by a kill",
+    "calls under way at a clean stop",
+    "repeats",
+    "requests sent twice",
+    "waiting messages stopped by an opt-out",
+    "high messages that met a backlog",
+    "messages that queued behind the recipient's last",
+    "retries",
+    "failovers",
+    "messages that outlived an outage",
+    "waits for a rate limit",
+    "quotas that ran low",
+    "early receipts",
+    "receipts out of order",
+    "repeated receipts",
+)
+ALSO_NEEDED = (
+    *(f"calls that met the fault {fault}" for fault in FAULTS),
+    *(f"{s} deliveries" for s in STATUSES),
+)
+
+
+def shown_by(story, world):
+    events, calls = {(event.event, event.reason) for event in story.history}, story.calls
+    answers = {call.ref: call.answered_at or 0 for call in calls}
+    receipts = sorted(story.receipts, key=lambda receipt: receipt.answered_at)
+    met_outage = ("waited", "provider_down") in events or any(call.fault == "outage" for call in calls)
+    was_waiting = any(story.request.answered_at < opt_out.asked_at for opt_out in story.opt_outs)
+    shown = {
+        "calls cut off by a kill": any(count_between(world.kills, c.at, c.answered_at or 0) for c in calls),
+        "calls under way at a clean stop": any(
+            count_between(world.stops, c.at, c.answered_at or 0) for c in calls
+        ),
+        "repeats": sum(call.is_taken for call in calls) > 1,
+        "requests sent twice": story.request.tries > 1,
+        "waiting messages stopped by an opt-out": was_waiting
+        and story.reason in ("unsubscribed", "opted_out"),
+        "retries": len(calls) > 1,
+        "failovers": any(not world.vendors[call.provider].is_primary for call in calls),
+        "messages that outlived an outage": met_outage and any(call.is_taken for call in calls),
+        "waits for a rate limit": ("waited", "rate_limit") in events,
+        "early receipts": any(receipt.answered_at < answers[receipt.ref] for receipt in receipts),
+        "receipts out of order": len(receipts) > 1 and receipts[0].status != "sent" == receipts[-1].status,
+        "repeated receipts": len({receipt.event_id for receipt in receipts}) < len(receipts),
+    }
+    yield from (name for name, is_shown in shown.items() if is_shown)
+    yield from (f"calls that met the fault {call.fault}" for call in calls if call.fault)
+    yield f"{story.status} deliveries"

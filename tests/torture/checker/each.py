@@ -1,0 +1,230 @@
+"""The promises that can be judged from one delivery's story. Each check yields what it finds wrong."""
+
+from collections import Counter
+from itertools import pairwise
+
+from tests.torture.checker.stories import ENDED
+from tests.torture.checker.world import GRACE, ROUNDING, count_between
+
+LADDER = ["sent", "delivered", "failed"]
+REPORTED = {"sent": "sent", "delivered": "delivered", "undelivered": "failed"}
+CRASHES_TO_POISON = 3
+NOTABLE_WAIT = 1.1  # the history may leave out a wait of up to a second
+CHECKS = []
+
+
+def guards(promise):
+    def register(check):
+        CHECKS.append((promise, check))
+        return check
+
+    return register
+
+
+@guards(1)
+def ends_for_a_true_reason(story, world):
+    if story.status not in ENDED or not story.reason:
+        yield f"is {story.status} ({story.reason}) after the drain"
+    elif story.status != "dlq" and not _is_borne_out(story, world):
+        yield f"is {story.status} ({story.reason}), which nothing in the ledgers bears out"
+
+
+def _is_borne_out(story, world):
+    request, ended_at = story.request, story.ended_at + ROUNDING
+    # A device that is known to be dead gets no delivery, so this one may have no address.
+    addresses = (
+        [story.address] if story.address else [to for by, to in request.targets if by == story.channel]
+    )
+    is_dead = all(world.dead_since.get(address, ended_at) < ended_at for address in addresses)
+    match story.status:
+        case "sent":
+            return any(call.is_taken for call in story.calls)
+        case "delivered":
+            return any(receipt.status == "delivered" for receipt in story.receipts)
+        case "failed":
+            return is_dead or any(receipt.status == "undelivered" for receipt in story.receipts)
+        case "expired":
+            return request.ttl and ended_at >= (request.send_at or request.asked_at) + request.ttl
+        case "cancelled":
+            return story.cancel and story.cancel.asked_at <= ended_at
+    return is_dead or any(
+        each.asked_at <= ended_at <= each.undo_answered_at + 2 * ROUNDING for each in story.opt_outs
+    )
+
+
+@guards(1)
+def goes_out_as_asked(story, world):
+    request = story.request
+    for call in story.calls:
+        claimed_at = call.claimed_at - ROUNDING
+        if call.text != request.text:
+            yield f"reached {call.provider} as {call.text!r}"
+        if call.at + ROUNDING < (request.send_at or 0):
+            yield f"reached {call.provider} {request.send_at - call.at:.3f} s before its send_at"
+        if request.ttl and claimed_at > (request.send_at or request.answered_at) + request.ttl:
+            yield f"went to {call.provider} after its ttl"
+        if story.cancel and claimed_at > story.cancel.answered_at:
+            yield f"went to {call.provider} after its cancel was answered"
+        if call.answer == "accepted" and call.is_known and story.status not in LADDER:
+            yield f"is {story.status}, though {call.provider} accepted it"
+
+
+@guards(2)
+def repeats_only_what_is_unknown(story, world):
+    if len({call.message_id for call in story.calls}) > 1:
+        yield f"changed its id between calls: {[call.message_id for call in story.calls]}"
+    for call, again in pairwise(story.calls):
+        if call.answer in ("accepted", "refused", "dead") and call.is_known:
+            yield f"went to {again.provider} again after {call.provider} had answered {call.answer}"
+    for attempt in story.attempts:
+        result = attempt.result
+        if result and result.event == "interrupted" and not _was_killed(attempt, world):
+            yield "was cut off in mid-call, though nothing killed the daemon"
+
+
+def _was_killed(attempt, world):
+    return count_between(world.kills, attempt.at - ROUNDING, attempt.result.at) > 0
+
+
+@guards(2)
+def repeats_are_bounded(story, world):
+    """An unanswered call uses an attempt unless the probe after it fails, as it may in a stall or an outage."""
+    unanswered = [
+        attempt
+        for attempt in _failures(story)
+        if attempt.call and attempt.call.fault in ("mute", "drop") and _probe_surely_passed(attempt, world)
+    ]
+    if len(unanswered) > story.attempts_used:
+        yield f"was taken without an answer {len(unanswered)} times, yet used {story.attempts_used} attempts"
+    if story.attempts and story.attempts_used > world.vendors[story.attempts[0].provider].max_attempts:
+        yield f"used {story.attempts_used} attempts"
+
+
+def _probe_surely_passed(attempt, world):
+    timeout, start, end = world.vendors[attempt.provider].timeout, attempt.at, attempt.result.at
+    has_stalled = end - start + timeout - world.running(start - timeout, end) > ROUNDING
+    return not has_stalled and not count_between(world.failed_probes[attempt.provider], start - timeout, end)
+
+
+def _failures(story):
+    return [each for each in story.attempts if each.result and each.result.event == "attempt_failed"]
+
+
+@guards(3)
+def obeys_opt_outs(story, world):
+    for opt_out in story.opt_outs:
+        for call in story.calls:
+            if not opt_out.answered_at < call.at < opt_out.undo_asked_at:
+                continue
+            late = (
+                f"reached {call.provider} {call.at - opt_out.answered_at:.3f} s after an opt-out was answered"
+            )
+            if story.request.asked_at > opt_out.answered_at:
+                yield f"{late}, and was posted after it too"
+            elif call.claimed_at - ROUNDING > opt_out.answered_at:
+                yield f"{late}, and was claimed after it too"
+
+
+@guards(3)
+def is_called_at_once_after_the_claim(story, world):
+    """This is also what holds the history's times, which other checks lean on, to the providers' own."""
+    for call in story.calls:
+        if world.running(call.claimed_at, call.at) > GRACE:
+            yield f"reached {call.provider} {call.at - call.claimed_at:.1f} s after its claim"
+
+
+@guards(6)
+def pays_nothing_for_an_outage(story, world):
+    own_faults = _count_own_faults(story, world)
+    is_refused = any(call.answer == "refused" for call in story.calls)
+    crashes = sum(event.event == "interrupted" for event in story.history)
+    most = min(vendor.max_attempts for vendor in world.vendors.values())
+    if story.status == "dlq" and not (is_refused or own_faults >= most or crashes >= CRASHES_TO_POISON):
+        yield f"is in dlq ({story.reason}), though its provider was not to blame for only {own_faults} failures"
+    elif story.attempts_used > own_faults:
+        yield f"used {story.attempts_used} attempts, though its provider was not to blame for only {own_faults}"
+
+
+def _count_own_faults(story, world):
+    """Failures while the provider took another message, or with no answer while its probe passed."""
+    count, failed_before = 0, None
+    for attempt in _failures(story):
+        name, call, failed_at = attempt.provider, attempt.call, attempt.result.at + ROUNDING
+        took_another = failed_before and count_between(world.accepts[name], failed_before, failed_at)
+        probe_passed = count_between(world.probes[name], attempt.at - world.vendors[name].timeout, failed_at)
+        if call and call.is_known:
+            count += bool(call.answer == "failed" and took_another)
+        else:
+            count += bool(took_another or probe_passed)
+        failed_before = attempt.result.at - ROUNDING
+    return count
+
+
+@guards(8)
+def ends_at_the_furthest_receipt(story, world):
+    steps = [event.event for event in story.history if event.event in (*ENDED, "queued", "attempt")]
+    for before, after in pairwise(steps):
+        if before in ENDED and _rung(after) <= _rung(before):
+            yield f"moved from {before} to {after}"
+    for receipt in _sure_receipts(story):
+        if _rung(story.status) < _rung(REPORTED[receipt.status]):
+            yield f"is {story.status} after the receipt {receipt.status}"
+        if not receipt.by_ref and any(each.at - ROUNDING > receipt.answered_at for each in story.attempts):
+            yield f"was tried again after the receipt {receipt.status}"
+
+
+def _rung(status):
+    return LADDER.index(status) if status in LADDER else -1
+
+
+def _sure_receipts(story):
+    """One that names the provider's id means nothing to a daemon that never got the answer with that id."""
+    known = {call.ref for call in story.calls if call.is_known}
+    return [receipt for receipt in story.receipts if not receipt.by_ref or receipt.ref in known]
+
+
+@guards(9)
+def history_has_every_call(story, world):
+    if story.attempts_counted != len(story.attempts):
+        yield f"counts {story.attempts_counted} attempts, and its history has {len(story.attempts)}"
+    for call in story.calls:
+        if not call.attempt:
+            yield f"has no attempt in its history for a call to {call.provider}"
+    for attempt in story.attempts:
+        call, result = attempt.call, attempt.result
+        if not result and story.status in ENDED:
+            yield f"has no result in its history for an attempt on {attempt.provider}"
+        elif result and result.reason == "accepted" and not (call and call.answer == "accepted"):
+            yield f"has in its history that {attempt.provider} accepted it, which it did not"
+        elif result and call and call.is_known and result.event == "attempt_failed":
+            kind = {"failed": "transient", "refused": "bad"}.get(call.answer, call.answer)
+            if result.reason != kind:
+                yield f"has {result.reason} in its history where {call.provider} answered {call.answer}"
+
+
+@guards(9)
+def history_has_every_wait_and_failover(story, world):
+    for attempt in story.attempts:
+        said = {event.event for event in attempt.lead_up}
+        if not world.vendors[attempt.provider].is_primary and "failover" not in said:
+            yield f"has no failover in its history for an attempt on {attempt.provider}"
+        planned = [
+            event.until or event.at for event in attempt.lead_up if event.event in ("accepted", "queued")
+        ]
+        if not planned:
+            yield "has an attempt in its history that nothing queued"
+        elif attempt.at - planned[-1] > NOTABLE_WAIT and "waited" not in said:
+            yield f"has no reason in its history for a wait of {attempt.at - planned[-1]:.1f} s"
+
+
+@guards(9)
+def history_has_every_receipt_and_the_end(story, world):
+    def by_status(receipts):
+        return Counter({receipt.event_id: receipt.status for receipt in receipts}.values())
+
+    noted = Counter(event.reason for event in story.history if event.event == "receipt")
+    if not by_status(_sure_receipts(story)) <= noted <= by_status(story.receipts):
+        yield f"has the receipts {dict(noted)} in its history, and got {dict(by_status(story.receipts))}"
+    ends = [(event.event, event.reason) for event in story.history if event.event in ENDED]
+    if story.status in ENDED and ends[-1:] != [(story.status, story.reason)]:
+        yield f"is {story.status} ({story.reason}), and its history ends in {ends[-1:]}"

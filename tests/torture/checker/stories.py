@@ -1,0 +1,141 @@
+"""One delivery's story: what the caller asked, the providers saw and the API says, joined."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from tests.torture import ledger as records
+from tests.torture.checker.world import ROUNDING
+
+ENDED = ("sent", "delivered", "failed", "dlq", "suppressed", "expired", "cancelled")
+
+
+@dataclass(slots=True)
+class Event:
+    at: float
+    event: str
+    reason: str | None = None
+    provider: str | None = None
+    until: float | None = None
+
+
+@dataclass(slots=True)
+class Attempt:
+    """As the history has it. `at` is the time of the claim."""
+
+    at: float
+    provider: str
+    lead_up: list  # the events since the attempt before
+    result: Event | None = None
+    call: "Call | None" = None
+
+
+@dataclass(slots=True)
+class Call(records.Call):
+    attempt: Attempt | None = None
+    is_known: bool = False  # the daemon has no excuse for not knowing its result
+
+    @property
+    def claimed_at(self):
+        return self.attempt.at if self.attempt else self.at
+
+
+@dataclass(slots=True)
+class Story:
+    request: records.Request
+    id: str
+    channel: str
+    address: str | None
+    status: str
+    reason: str | None
+    attempts_counted: int
+    attempts_used: int
+    history: list
+    calls: list
+    receipts: list
+    cancel: records.Cancel | None
+    opt_outs: list
+    attempts: list = field(default_factory=list)
+
+    @property
+    def ended_at(self):
+        return next((event.at for event in self.history if event.event in ENDED), math.inf)
+
+    @property
+    def due(self):
+        """The earliest and the latest time at which it can have joined its line."""
+        request = self.request
+        return max(request.asked_at, request.send_at or 0), max(request.answered_at, request.send_at or 0)
+
+    @property
+    def line(self):
+        return f"{self.request.user_id or 'bare'} {self.address} {self.request.priority}"
+
+
+def calls_of(request, ledger):
+    return [
+        Call(*row)
+        for row in ledger.db.execute("SELECT * FROM Call WHERE key = ? ORDER BY at", (request.key,))
+    ]
+
+
+def stories_of(request, outcome, calls, ledger, world):
+    receipts = list(ledger.read(records.Receipt, "key = ?", request.key))
+    cancel = next(ledger.read(records.Cancel, "key = ?", request.key), None)
+    for shown in outcome.deliveries:
+        own_calls = [call for call in calls if call.address == shown["address"]]
+        refs = {call.ref for call in own_calls}
+        story = Story(
+            request,
+            *(shown[name] for name in ("id", "channel", "address", "status", "reason")),
+            shown["attempts"],
+            shown["attempts_used"],
+            [_read_event(event) for event in shown["history"]],
+            own_calls,
+            [receipt for receipt in receipts if receipt.ref in refs],
+            cancel,
+            world.opt_outs_against(request, shown["channel"], shown["address"]),
+        )
+        _find_attempts(story)
+        _match_calls(story, world)
+        yield story
+
+
+def _read_event(shown):
+    at, until = (
+        shown.get(name) and datetime.fromisoformat(shown[name]).timestamp() for name in ("at", "until")
+    )
+    return Event(at, shown["event"], shown.get("reason"), shown.get("provider"), until)
+
+
+def _find_attempts(story):
+    lead_up = []
+    for event in story.history:
+        if event.event == "attempt":
+            story.attempts.append(Attempt(event.at, event.provider, lead_up))
+            lead_up = []
+            continue
+        lead_up.append(event)
+        is_result = event.event in ("attempt_failed", "interrupted", "sent", "delivered", "failed")
+        if is_result and story.attempts and not story.attempts[-1].result:
+            story.attempts[-1].result = event
+
+
+def _match_calls(story, world):
+    """Each call belongs to the last free attempt before it. An attempt may have none: it was cut off sooner."""
+    for call in reversed(story.calls):
+        for attempt in reversed(story.attempts):
+            if not attempt.call and attempt.provider == call.provider and attempt.at <= call.at + ROUNDING:
+                attempt.call, call.attempt = call, attempt
+                break
+        call.is_known = bool(call.answer) and not (
+            world.was_killed_before_storing(call) or _was_answered_too_late(call, world)
+        )
+
+
+def _was_answered_too_late(call, world):
+    """The daemon waited out its timeout, and a stall left it too little of that to read the answer."""
+    result, timeout = call.attempt and call.attempt.result, world.vendors[call.provider].timeout
+    if not result or result.at + ROUNDING < call.claimed_at + timeout:
+        return False
+    return world.running(call.answered_at, call.claimed_at + timeout) < timeout / 2

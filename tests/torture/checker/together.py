@@ -1,0 +1,163 @@
+"""The promises about many messages at once: order, urgency, and the vendors' limits.
+
+A provider may read a call late, so a call is placed only between its claim and its sighting, and a limit
+counts as broken only if it is wherever in between each call really arrived.
+"""
+
+from array import array
+from bisect import bisect_right
+from collections import defaultdict
+
+from tests.torture.checker.world import GRACE, ROUNDING, Spans, count_between
+
+HOUR = 3600
+RATE_WINDOWS = (0.1, 1, 10)
+# Tokens that are already handed out, and those that go while the daemon reads its queue.
+BURSTS_AHEAD_OF_HIGH = 3
+
+
+def most_at_once(starts, ends):
+    """The most spans that overlap, and when."""
+    ends, most, when = sorted(ends), 0, None
+    for begun, start in enumerate(sorted(starts), 1):
+        if (open_now := begun - bisect_right(ends, start)) > most:
+            most, when = open_now, start
+    return most, when
+
+
+class Together:
+    """Keeps a row for each call in a temporary table, which SQLite sorts on disk."""
+
+    def __init__(self, db, world):
+        self._db = db
+        self._world = world
+        self._urgent = []  # (line, id, provider, ready at, claimed at, is a suspect), at steady providers
+        self._urgent_ends = defaultdict(list)  # by line
+        self._suspects_in_flight = []
+        self._known_dead = {}
+        db.execute("DROP TABLE IF EXISTS temp.trips")
+        db.execute(
+            "CREATE TEMP TABLE trips (id, line, address, provider, is_high, claimed_at, at, heard_at, due_from, due_to)"
+        )
+
+    def add(self, story):
+        is_high = story.request.priority == "high"
+        for call in story.calls:
+            result = call.attempt and call.attempt.result
+            heard_at = call.answered_at if result and result.reason == "accepted" else None
+            who = (story.id, story.line, story.address, call.provider, is_high)
+            self._db.execute(
+                "INSERT INTO trips VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (*who, call.claimed_at - ROUNDING, call.at, heard_at, *story.due),
+            )
+        if story.reason == "dead_address":
+            self._known_dead.setdefault(story.address, story.ended_at)
+        if is_high:
+            self._urgent_ends[story.line].append(story.ended_at)
+        ready_at, is_suspect = story.due[1], False
+        for attempt in story.attempts:
+            if is_high and ready_at and self._world.vendors[attempt.provider].is_steady:
+                self._urgent.append(
+                    (story.line, story.id, attempt.provider, ready_at, attempt.at, is_suspect)
+                )
+            result = attempt.result
+            if is_suspect and result:
+                # A receipt may end it while its call goes on.
+                call_end = attempt.call and (attempt.call.answered_at or attempt.at + GRACE)
+                self._suspects_in_flight.append((attempt.at, max(result.at, call_end or 0)))
+            ready_at = result.at if result and result.event == "interrupted" else None
+            is_suspect |= bool(ready_at)
+
+    def check(self, seen):
+        """Yields (promise, words), and counts in `seen` what was put to the test."""
+        yield from ((3, words) for words in self._dead_addresses_are_left_alone())
+        yield from ((4, words) for words in self._high_goes_first(seen))
+        yield from ((5, words) for words in self._lines_keep_their_order(seen))
+        for vendor in self._world.vendors.values():
+            yield from ((4, words) for words in self._room_is_kept_for_high(vendor))
+            yield from ((7, words) for words in self._limits_are_kept(vendor, seen))
+
+    def _times(self, column, vendor, condition="1"):
+        query = f"SELECT {column} FROM trips WHERE provider = ? AND {condition} ORDER BY 1"
+        return array("d", (at for (at,) in self._db.execute(query, (vendor.name,))))
+
+    def _most_within(self, seconds, vendor, condition="1"):
+        """A call lies wholly in the window that starts anywhere from `at - seconds` to its claim."""
+        condition += f" AND at - {seconds} < claimed_at"
+        return most_at_once(
+            self._times(f"at - {seconds}", vendor, condition), self._times("claimed_at", vendor, condition)
+        )
+
+    def _dead_addresses_are_left_alone(self):
+        for name, address, claimed_at in self._db.execute("SELECT id, address, claimed_at FROM trips"):
+            if claimed_at > self._known_dead.get(address, claimed_at):
+                yield f"{name} went to {address}, which was known to be dead"
+
+    def _lines_keep_their_order(self, seen):
+        line_now = None
+        query = "SELECT line, id, provider, claimed_at, at, due_from, due_to FROM trips ORDER BY line, at"
+        for line, name, provider, claimed_at, at, due_from, due_to in self._db.execute(query):
+            if line != line_now:
+                line_now, latest_due, latest, last_name, last_at = line, 0, None, None, 0
+            was_given_up = at - claimed_at > self._world.vendors[provider].timeout  # and read only then
+            if due_to < latest_due and not was_given_up:
+                yield f"{name} reached {provider} after {latest}, which was behind it in the line {line}"
+            seen["messages that queued behind the recipient's last"] += name != last_name and due_to < last_at
+            if due_from > latest_due:
+                latest_due, latest = due_from, name
+            last_name, last_at = name, at
+
+    def _high_goes_first(self, seen):
+        """At a provider that never fails, while the others do, only its own line may hold a `high` message up."""
+        world = self._world
+        steady = [vendor for vendor in world.vendors.values() if vendor.is_steady]
+        bulk_claims = {each.name: self._times("claimed_at", each, "NOT is_high") for each in steady}
+        bulk_dues = {each.name: self._times("due_to", each, "NOT is_high") for each in steady}
+        # What a crash cut off goes one at a time, so it may also wait while another such is in flight.
+        free_for_suspects = Spans([*world.stalls, *self._suspects_in_flight]).outside
+        for ends in self._urgent_ends.values():
+            ends.sort()
+        for line, name, provider, ready_at, claimed_at, is_suspect in self._urgent:
+            ends = self._urgent_ends[line]
+            if before := bisect_right(ends, claimed_at + ROUNDING):
+                ready_at = max(ready_at, min(ends[before - 1], claimed_at))
+            passed_by = count_between(bulk_claims[provider], ready_at, claimed_at - 2 * ROUNDING)
+            allowed = BURSTS_AHEAD_OF_HIGH * world.vendors[provider].burst
+            waited = (free_for_suspects if is_suspect else world.running)(ready_at, claimed_at)
+            if passed_by > allowed and not is_suspect:
+                yield f"{name} is high, and waited at {provider} while {passed_by} others went"
+            elif waited > GRACE:
+                after = " after a crash" if is_suspect else ""
+                yield f"{name} is high, and waited {waited:.1f} s{after} for {provider}, which was well"
+            bulk_waiting = bisect_right(bulk_dues[provider], ready_at) - bisect_right(
+                bulk_claims[provider], ready_at
+            )
+            seen["high messages that met a backlog"] += bulk_waiting > allowed
+
+    def _room_is_kept_for_high(self, vendor):
+        if vendor.max_connections:
+            held = "NOT is_high AND heard_at"
+            most, when = most_at_once(self._times("at", vendor, held), self._times("heard_at", vendor, held))
+            if most >= vendor.max_connections:
+                yield f"{most} connections to {vendor.name} carried mail that is not high at {when:.3f}"
+        if vendor.quota and vendor.quota_seconds >= HOUR:
+            share, calls = vendor.quota - vendor.quota // 10, self._times("at", vendor)
+            most = self._most_within(vendor.quota_seconds, vendor, "NOT is_high")[0]
+            for claimed_at in self._times("claimed_at", vendor, "NOT is_high"):
+                earlier = count_between(calls, claimed_at - vendor.quota_seconds + GRACE, claimed_at - GRACE)
+                if earlier >= share and self._world.running(claimed_at - GRACE, claimed_at) > GRACE / 2:
+                    most = max(most, earlier + 1)
+            if most > share:
+                yield f"call {most} of the {vendor.quota} that {vendor.name} allows was not high"
+
+    def _limits_are_kept(self, vendor, seen):
+        for seconds in RATE_WINDOWS if vendor.rate else ():
+            most, when = self._most_within(seconds, vendor)
+            if most > vendor.rate * seconds + vendor.burst:
+                limit = f"{vendor.rate}/s plus {vendor.burst}"
+                yield f"{vendor.name} got {most} calls in {seconds} s from {when:.3f}, and allows {limit}"
+        if vendor.quota:
+            most, when = self._most_within(vendor.quota_seconds, vendor)
+            seen["quotas that ran low"] += most >= 0.6 * vendor.quota
+            if most > vendor.quota:
+                yield f"{vendor.name} got {most} calls in {vendor.quota_seconds} s, and allows {vendor.quota}"

@@ -1,0 +1,120 @@
+"""Reads a ledger once through, a notification at a time, and says which promises held."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from tests.torture.checker import coverage
+from tests.torture.checker.each import CHECKS
+from tests.torture.checker.stories import calls_of, stories_of
+from tests.torture.checker.together import Together
+from tests.torture.checker.world import World
+from tests.torture.ledger import Call, Outcome, Request, Trouble
+
+PROMISES = {
+    1: "nothing accepted is lost",
+    2: "few repeats",
+    3: "opt-outs hold",
+    4: "urgent never waits behind bulk",
+    5: "order",
+    6: "outages are waited out",
+    7: "limits are kept",
+    8: "receipts only move forward",
+    9: "every message is explained",
+}
+CONDUCT = "log, exits and database"
+EXAMPLES = 3
+
+
+@dataclass
+class Findings:
+    count: int = 0
+    examples: list = field(default_factory=list)
+
+
+class Verdict:
+    def __init__(self):
+        self.broken = defaultdict(Findings)  # by promise, or CONDUCT
+        self.totals = Counter()
+        self.statuses = Counter()
+        self.seen = Counter()
+
+    def blame(self, promise, words):
+        findings = self.broken[promise]
+        findings.count += 1
+        if len(findings.examples) < EXAMPLES:
+            findings.examples.append(words)
+
+    @property
+    def untested(self):
+        return [name for name in (*coverage.NEEDED, *coverage.ALSO_NEEDED) if not self.seen[name]]
+
+    @property
+    def has_passed(self):
+        return not self.broken and not self.untested
+
+    def summary(self):
+        lines = [_listed(self.totals.items()), "deliveries: " + _listed(self.statuses.most_common())]
+        lines.append("tested: " + _listed((name, self.seen[name]) for name in coverage.NEEDED))
+        for promise, title in [*PROMISES.items(), (CONDUCT, CONDUCT)]:
+            found = self.broken.get(promise)
+            state = f"BROKEN {found.count:,} times" if found else "ok"
+            lines.append(f"{promise if promise in PROMISES else ' '} {title:<32}{state}")
+            lines += [f"    {example}" for example in (found.examples if found else ())]
+        if self.untested:
+            lines.append(f"TOO LITTLE WAS TESTED: no {'; no '.join(self.untested)}")
+        return "\n".join(lines)
+
+
+def _listed(counts):
+    return ", ".join(f"{count:,} {name}" for name, count in counts)
+
+
+def judge(ledger):
+    verdict, world = Verdict(), World(ledger)
+    together = Together(ledger.db, world)
+    for request in ledger.read(Request, "1 ORDER BY key"):
+        outcomes = list(ledger.read(Outcome, "key = ?", request.key))
+        calls = calls_of(request, ledger)
+        verdict.totals.update(notifications=1, calls=len(calls))
+        for promise, words in _check_request(request, outcomes, calls, world):
+            verdict.blame(promise, f"key {request.key} {words}")
+        for story in stories_of(request, outcomes[0], calls, ledger, world) if outcomes else ():
+            for promise, check in CHECKS:
+                for words in check(story, world):
+                    verdict.blame(promise, f"{story.id} (key {request.key}) {words}")
+            together.add(story)
+            verdict.statuses[story.status] += 1
+            verdict.seen.update(coverage.shown_by(story, world))
+    for promise, words in together.check(verdict.seen):
+        verdict.blame(promise, words)
+    for record_type in (Call, Outcome):
+        for stray in ledger.read(record_type, "key NOT IN (SELECT key FROM Request)"):
+            verdict.blame(2, f"no caller asked for {stray}")
+    for trouble in ledger.read(Trouble):
+        verdict.blame(CONDUCT, trouble.words)
+    verdict.totals.update({"kills": len(world.kills), "clean stops": len(world.stops)})
+    return verdict
+
+
+def _check_request(request, outcomes, calls, world):
+    ids = {*request.notification_ids, *(outcome.notification_id for outcome in outcomes)}
+    if not outcomes:
+        yield 1, f"was accepted as {request.notification_ids[0]}, and is gone"
+        return
+    if len(ids) > 1:
+        yield 2, f"became several notifications: {sorted(ids)}"
+    deliveries = outcomes[0].deliveries
+    addresses = Counter(delivery["address"] for delivery in deliveries)
+    for channel, address in request.targets:
+        # One record stands for all of a user's devices when the channel is refused on intake.
+        is_refused = any(
+            each["channel"] == channel and len(each["history"]) == 2 and each["status"] == "suppressed"
+            for each in deliveries
+        )
+        if addresses[address] > 1:
+            yield 2, f"has {addresses[address]} deliveries to {address}"
+        elif not (addresses[address] or is_refused or address in world.dead_since):
+            yield 1, f"has no delivery to {address}"
+    for call in calls:
+        if not (addresses[call.address] and any(call.address == address for _, address in request.targets)):
+            yield 1, f"went to {call.address}, which is not the address of one of its deliveries"

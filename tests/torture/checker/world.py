@@ -1,0 +1,73 @@
+"""What went on around the messages: kills, stalls, opt-outs and the providers' health, indexed by time."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+
+from tests.torture.ledger import OptOut, Stall, Vendor
+
+ROUNDING = 0.002  # the API gives times to the millisecond
+GRACE = 2.0  # what "at once" may take, not counting stalls
+
+
+def count_between(times, start, end):
+    return max(bisect_right(times, end) - bisect_left(times, start), 0)
+
+
+class Spans:
+    """Stretches of time that do not count."""
+
+    def __init__(self, spans):
+        self._starts, self._ends, self._before = [], [], [0.0]
+        for start, end in sorted(spans):
+            start = max(start, self._ends[-1]) if self._ends else start
+            if end > start:
+                self._starts.append(start)
+                self._ends.append(end)
+                self._before.append(self._before[-1] + end - start)
+
+    def outside(self, start, end):
+        """The seconds from `start` to `end` that are in none of them."""
+        return end - start - (self._covered_by(end) - self._covered_by(start))
+
+    def _covered_by(self, time):
+        index = bisect_right(self._starts, time)
+        return self._before[index] - (max(self._ends[index - 1] - time, 0) if index else 0)
+
+
+class World:
+    def __init__(self, ledger):
+        def times(query, *params):
+            return array("d", (at for (at,) in ledger.db.execute(f"{query} ORDER BY 1", params)))
+
+        self.vendors = {vendor.name: vendor for vendor in ledger.read(Vendor)}
+        self.stalls = [(stall.start, stall.end) for stall in ledger.read(Stall)]
+        self.running = Spans(self.stalls).outside
+        self.kills = times("SELECT signalled_at FROM Life WHERE signal = 'KILL'")
+        self.stops = times("SELECT signalled_at FROM Life WHERE signal = 'TERM'")
+        self.dead_since = dict(ledger.db.execute("SELECT address, min(at) FROM DeadAddress GROUP BY 1"))
+        accepted = "SELECT at FROM Call WHERE provider = ? AND answer = 'accepted'"
+        self.accepts = {name: times(accepted, name) for name in self.vendors}
+        probed = "SELECT at FROM Probe WHERE provider = ? AND has_passed = ?"
+        self.probes = {name: times(probed, name, True) for name in self.vendors}
+        self.failed_probes = {name: times(probed, name, False) for name in self.vendors}
+        self._opt_outs = defaultdict(list)
+        for opt_out in ledger.read(OptOut):
+            for subject in (opt_out.user_id, *opt_out.addresses):
+                self._opt_outs[subject].append(opt_out)
+
+    def opt_outs_against(self, request, channel, address):
+        if request.is_required:
+            return []
+        return [
+            opt_out
+            for opt_out in self._opt_outs.get(request.user_id or address, ())
+            if opt_out.category in (None, request.category) and opt_out.channel in (None, channel)
+        ]
+
+    def was_killed_before_storing(self, call):
+        """Whether a kill came during the call, or so soon after it that its result may not have been stored."""
+        index = bisect_left(self.kills, (call.attempt.at if call.attempt else call.at) - ROUNDING)
+        return (
+            index < len(self.kills) and self.running(call.answered_at or call.at, self.kills[index]) < GRACE
+        )

@@ -1,0 +1,61 @@
+"""What goes wrong: signals for the daemon, and spells of bad weather for the providers."""
+
+import asyncio
+import itertools
+from collections import Counter
+
+from tests.torture.providers import DOWN
+
+SPELLS = ("hang", "reset", "mute", "drop", "throttle", "flap", "slow", *DOWN)
+
+
+class Signals:
+    def __init__(self, plan, cluster, providers):
+        self.sent = Counter()  # to a daemon that was ready
+        self._cluster = cluster
+        self._providers = providers
+        self._random = plan.random("signals")
+
+    async def keep_signalling(self, is_enough):
+        """Returns with every node up."""
+        choose = self._random
+        for name in itertools.cycle(choose.choice([["KILL", "TERM", "KILL"], ["TERM", "KILL", "KILL"]])):
+            node = choose.choice(self._cluster.nodes)
+            await asyncio.sleep(choose.uniform(1, 3.5))
+            if is_enough():
+                return
+            if not self.sent[name] or choose.random() < 0.5:
+                await self._wait_for_a_call()
+            await node.end(name)
+            self.sent[name] += 1
+            node.start()
+            if choose.random() < 0.15:  # once more, as it starts and recovers
+                await asyncio.sleep(choose.uniform(0.3, 1.5))
+                await node.end(choose.choice(["KILL", "TERM"]))
+                node.start()
+            await node.ready()
+
+    async def _wait_for_a_call(self):
+        """Until the worst moment: a provider has taken a message, and not yet said so."""
+        taken = asyncio.get_running_loop().create_future()
+        for provider in self._providers:
+            provider.on_next_accept = taken
+        await asyncio.wait([taken], timeout=3)
+        taken.cancel()
+
+
+async def bring_weather(providers, choose):
+    """For the providers of one channel. Every spell comes once before any comes again."""
+    try:
+        while True:
+            for spell in choose.sample(SPELLS, len(SPELLS)):
+                await asyncio.sleep(choose.uniform(0.5, 1.5))
+                spares_failover = spell != "outage" and choose.random() < 0.4
+                for provider in providers[:1] if spares_failover else providers:
+                    provider.spell = spell
+                await asyncio.sleep(2.5 if spell == "outage" else choose.uniform(0.4, 1.2))
+                for provider in providers:
+                    provider.spell = None
+    finally:
+        for provider in providers:
+            provider.spell = None

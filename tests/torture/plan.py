@@ -1,0 +1,107 @@
+"""What a run is to do, and the daemon's config for it."""
+
+import base64
+import json
+import random
+from dataclasses import dataclass
+
+from tests.torture.ledger import Vendor
+
+API_KEY = "torture-0123456789abcdef0123456789abcdef"
+HOOK_KEY = b"torture-hook-key-0123456789abcde"
+REQUIRED = "alerts"
+OPTIONAL = ("orders", "news")
+TEMPLATE = """
+[email]
+subject = "Order {{ key }} {{ fate }}"
+markdown = "Hello {{ user.name }}, order **{{ key }}** is on its way."
+[sms]
+body = "Order {{ key }} {{ fate }}"
+[push]
+title = "Shipped"
+body = "Order {{ key }} {{ fate }}"
+"""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Faults go on until all of `seconds`, `kills`, `stops` and `notifications` are reached."""
+
+    seed: int
+    seconds: float = 0
+    kills: int = 3
+    stops: int = 2
+    notifications: int = 800
+    pace: int = 100  # notifications a second while the daemon is up
+    sabotage: str | None = None
+    nodes: int = 1
+
+    def random(self, purpose):
+        """Each part has its own, so that its choices do not depend on the others' timing."""
+        return random.Random(f"{self.seed} {purpose}")
+
+    def vendors(self):
+        """The limits grow with the pace: tight enough to be met, loose enough for the queue to drain."""
+        rate, burst = self.pace * 7 // 10, max(self.pace // 25, 3)
+        return [
+            Vendor("relay", "email", rate=rate, burst=burst, max_connections=6),
+            Vendor("backup", "email", is_primary=False, max_connections=4),
+            Vendor("trial", "sms", quota=self.pace // 2, quota_seconds=3600),
+            Vendor("texts", "sms", None, False, rate=rate, burst=burst, quota=self.pace, quota_seconds=2),
+            Vendor("android", "push", "fcm"),
+            Vendor("apple", "push", "apns", is_steady=True, rate=rate, burst=burst),
+        ]
+
+
+def write_config(folder, vendors, ports):
+    """Port 0: the system picks one at each start, which no other program can have taken meanwhile."""
+    tables = {
+        "server": {
+            "listen": "127.0.0.1:0",
+            "public_url": "https://example.com/notify",
+            "data_dir": "data",
+            "templates_dir": "templates",
+        },
+        "[api_keys]": {"name": "torture", "key": API_KEY, "scopes": ["admin"]},
+        "retry": {"max_attempts": vendors[0].max_attempts, "base_delay": 0.1, "max_delay": 0.5},
+        "breaker": {"probe_interval": 0.3},
+        f"categories.{REQUIRED}": {"required": True},
+        **{f"categories.{name}": {} for name in OPTIONAL},
+    }
+    for vendor in vendors:
+        tables[f"providers.{vendor.name}"] = _provider_table(vendor, ports[vendor.name])
+        channel = tables.setdefault(f"channels.{vendor.channel}", {"providers": []})
+        channel["providers"].append(vendor.name)
+        channel |= {"workers.high": 40, "workers.normal": 40, "workers.low": 100}
+    lines = []
+    for name, table in tables.items():
+        lines.append(f"\n[{name}]")
+        lines += [f"{key} = {json.dumps(value)}" for key, value in table.items() if value is not None]
+    (folder / "templates").mkdir(parents=True)
+    (folder / "templates" / "order.toml").write_text(TEMPLATE)
+    (folder / "notifyd.toml").write_text("\n".join(lines) + "\n")
+
+
+def _provider_table(vendor, port):
+    limits = {
+        "timeout": vendor.timeout,
+        "rate": vendor.rate and f"{vendor.rate}/s",
+        "burst": vendor.burst,
+        "quota": vendor.quota and [f"{vendor.quota}/{vendor.quota_seconds}s"],
+    }
+    if vendor.channel == "email":
+        server = {"host": "127.0.0.1", "port": port, "tls": "none", "max_connections": vendor.max_connections}
+        return {"type": "smtp", "from": "Shop <hello@example.com>", **server, **limits}
+    return {
+        "type": "http",
+        "url": f"http://127.0.0.1:{port}/send",
+        "probe_url": f"http://127.0.0.1:{port}/probe",
+        "json.id": "{{ id }}",
+        "json.to": "{{ to }}",
+        "json.text": "{{ body }}",
+        "id_path": "ref",
+        "dead_statuses": [410],
+        "platforms": vendor.platform and [vendor.platform],
+        "webhook_secret": "whsec_" + base64.b64encode(HOOK_KEY).decode(),
+        **limits,
+    }

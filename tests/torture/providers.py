@@ -1,0 +1,201 @@
+"""Providers on loopback that misbehave on demand, and write down every message that reaches them."""
+
+import asyncio
+import base64
+import hmac
+import itertools
+import re
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+
+from aiohttp import web
+
+from tests.torture.ledger import Call, DeadAddress, Probe, Receipt
+from tests.torture.plan import HOOK_KEY
+
+# What a provider can do with a message: whether it takes it, what it answers, and whether it hangs first.
+CONDUCT = {
+    None: (True, "accepted", False),
+    "slow": (True, "accepted", False),
+    "hang": (False, None, True),
+    "reset": (False, None, False),
+    "mute": (True, None, True),
+    "drop": (True, None, False),
+    "throttle": (False, "throttled", False),
+    "flap": (False, "failed", False),
+    "outage": (False, "failed", False),
+    "blackout": (False, None, False),
+    "refuse": (False, "refused", False),
+    "dead": (False, "dead", False),
+}
+DOWN = ("outage", "blackout")  # these fail every call and probe; other spells hit some calls
+SLOW = 0.25
+RECEIPT_STORIES = (["sent", "delivered"], ["sent", "undelivered"], ["sent", "delivered", "undelivered"])
+
+
+def is_dead(address):
+    return address.startswith("dead")
+
+
+class Provider:
+    def __init__(self, vendor, plan, ledger, cluster, spawn):
+        self.vendor = vendor
+        self.spell = None  # a key of CONDUCT
+        self.faults_dealt = Counter()
+        self.on_next_accept = None  # a future to complete; that call's answer is then held back a while
+        self._random = plan.random(vendor.name)
+        self._ledger = ledger
+        self._cluster = cluster
+        self._spawn = spawn
+        self._refs = itertools.count(1)
+
+    async def _handle(self, address, message_id, text):
+        """Do all but answer. The text ends with the key, and with what to do with this message every time."""
+        found = re.search(r"(\d+) (\w+)$", text)
+        key, fate = (int(found[1]), found[2]) if found else (-1, None)
+        call = Call(key, self.vendor.name, address, message_id, text, time.time())
+        call.fault = self._choose_fault(address, fate)
+        call.is_taken, call.answer, hangs = CONDUCT[call.fault]
+        self.faults_dealt[call.fault] += 1
+        pause = self.vendor.timeout + 0.2 if hangs else self._random.uniform(0, 0.02)
+        if call.answer == "accepted" and self.on_next_accept and not self.on_next_accept.done():
+            self.on_next_accept.set_result(None)
+            call.fault = "slow"
+        if call.is_taken:
+            call.ref = f"{self.vendor.name}{next(self._refs)}"
+        await self._spawn(self._finish(call, SLOW if call.fault == "slow" else pause))
+        return call
+
+    async def _finish(self, call, pause):
+        """A task of the run's own, so that the checker waits for it, whatever becomes of the connection."""
+        if call.is_taken:
+            await self._report(call)
+        await asyncio.sleep(pause)
+        call.answered_at = time.time() if call.answer else None
+        self._ledger.add(call)
+
+    def _choose_fault(self, address, fate):
+        if self.spell in DOWN:
+            return self.spell
+        if is_dead(address):
+            self._ledger.add(DeadAddress(address, time.time()))
+            return "dead"
+        if fate in CONDUCT and not self.vendor.is_steady:
+            return fate
+        return self.spell if self.spell == "slow" or self._random.random() < 0.4 else None
+
+    def _passes_probe(self):
+        self._ledger.add(Probe(self.vendor.name, time.time(), self.spell not in DOWN))
+        return self.spell not in DOWN
+
+    async def _report(self, call):
+        """Send receipts, if this kind of provider has any."""
+
+
+class Relay(Provider):
+    REPLIES = {  # noqa: RUF012
+        "accepted": "250 2.0.0 Ok: queued as {}",
+        "failed": "421 4.3.0 Try again later",
+        "throttled": "451 4.7.0 Rate limit exceeded",
+        "refused": "554 5.6.0 Content rejected",
+    }
+
+    async def start(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        return self._server.sockets[0].getsockname()[1]
+
+    async def close(self):
+        self._server.close()
+
+    async def _serve(self, reader, writer):
+        with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
+            await self._converse(reader, lambda line: writer.write(f"{line}\r\n".encode()))
+        writer.transport.abort()
+
+    async def _converse(self, reader, say):
+        if not self._passes_probe():
+            return say(self.REPLIES["failed"]) if self.spell == "outage" else None
+        say("220 relay.example.com ESMTP")
+        address = None
+        while (command := (await reader.readuntil(b"\r\n")).decode().strip()) != "QUIT":
+            if command.startswith("EHLO"):
+                say("250-relay.example.com\r\n250 PIPELINING")
+            elif command.startswith("RCPT"):
+                address = command.partition("<")[2].partition(">")[0]
+                if is_dead(address):
+                    self._ledger.add(DeadAddress(address, time.time()))
+                say("550 5.1.1 No such user" if is_dead(address) else "250 2.1.5 Ok")
+            elif command != "DATA":
+                say("250 2.0.0 Ok")
+            elif is_dead(address):
+                say("554 5.5.1 No valid recipients")
+            else:
+                say("354 Go on")
+                mail = (await reader.readuntil(b"\r\n.\r\n")).decode()
+                headers = dict(re.findall(r"(?m)^(Message-ID|Subject): (.*)\r$", mail))
+                call = await self._handle(address, headers["Message-ID"], headers["Subject"])
+                if call.answer:
+                    say(self.REPLIES[call.answer].format(call.ref))
+                if call.answer in (None, "failed"):
+                    return None
+        return say("221 2.0.0 Bye")
+
+
+class Gateway(Provider):
+    STATUSES = {"accepted": 200, "failed": 503, "throttled": 429, "refused": 422, "dead": 410}  # noqa: RUF012
+
+    async def start(self):
+        app = web.Application()
+        app.add_routes([web.post("/send", self._send), web.get("/probe", self._probe)])
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
+        return self._runner.addresses[0][1]
+
+    async def close(self):
+        await self._runner.cleanup()
+
+    async def _probe(self, request):
+        return web.Response(status=200 if self._passes_probe() else 503)
+
+    async def _send(self, request):
+        with suppress(ConnectionError):
+            message = await request.json()
+            call = await self._handle(message["to"], message["id"], message["text"])
+            if call.answer:
+                wait = {"Retry-After": "0.3"} if call.answer == "throttled" else None
+                return web.json_response({"ref": call.ref}, status=self.STATUSES[call.answer], headers=wait)
+        if request.transport:
+            request.transport.abort()
+        return web.Response(status=500)  # goes nowhere
+
+    async def _report(self, call):
+        """Some are repeated, all are shuffled, and the first may overtake the answer to the call."""
+        choose = self._random
+        if choose.random() < 0.6:
+            return
+        story, by_ref = choose.choice(RECEIPT_STORIES), choose.random() < 0.4
+        statuses = [*story, *choose.sample(story, choose.randint(0, 1))]
+        choose.shuffle(statuses)
+        if choose.random() < 0.3:
+            await asyncio.wait([self._spawn(self._post(call, statuses.pop(), by_ref, 0))], timeout=0.2)
+        for status in statuses:
+            self._spawn(self._post(call, status, by_ref, choose.uniform(0, 1)))
+
+    async def _post(self, call, status, by_ref, delay):
+        await asyncio.sleep(delay)
+        event_id, asked_at = f"{call.ref}-{status}", time.time()
+        body = {
+            "status": status,
+            **({"provider_ref": call.ref} if by_ref else {"delivery_id": call.message_id}),
+        }
+        await self._cluster.ask("POST", f"/hooks/{self.vendor.name}", body, sign=partial(_sign, event_id))
+        self._ledger.add(Receipt(call.key, call.ref, event_id, status, by_ref, asked_at, time.time()))
+
+
+def _sign(event_id, body):
+    now = str(int(time.time()))
+    signature = base64.b64encode(hmac.digest(HOOK_KEY, f"{event_id}.{now}.".encode() + body, "sha256"))
+    return {"webhook-id": event_id, "webhook-timestamp": now, "webhook-signature": f"v1,{signature.decode()}"}

@@ -1,0 +1,126 @@
+"""One run: set up, torment, let the queue drain, and write down what the API then says."""
+
+import asyncio
+import itertools
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from tests.torture.callers import Callers
+from tests.torture.cluster import Cluster
+from tests.torture.faults import SPELLS, Signals, bring_weather
+from tests.torture.ledger import Outcome
+from tests.torture.plan import write_config
+from tests.torture.providers import Gateway, Relay
+
+STUCK_AFTER = 120  # rounds of the drain, at least 0.25 s each, in which the backlog reaches no new low
+OVERTIME = 60  # seconds past the plan, to reach what a slow machine or bad luck has left out
+KEPT_OF_DELIVERY = ("id", "channel", "address", "status", "reason", "attempts", "attempts_used")
+
+
+class Rig:
+    def __init__(self, plan, folder, ledger):
+        self._plan = plan
+        self._folder = folder
+        self._ledger = ledger
+        self._errands = set()  # acts, calls and receipts under way
+
+    async def run(self):
+        plan, ledger = self._plan, self._ledger
+        async with AsyncExitStack() as stack:
+            self._cluster = cluster = Cluster(plan, self._folder, ledger)
+            self._providers, ports = [], {}
+            for vendor in plan.vendors():
+                kind = Relay if vendor.channel == "email" else Gateway
+                self._providers.append(provider := kind(vendor, plan, ledger, cluster, self._spawn))
+                ports[vendor.name] = await provider.start()
+                stack.push_async_callback(provider.close)
+                ledger.add(vendor)
+            stack.push_async_callback(cluster.close)
+            write_config(self._folder, plan.vendors(), ports)
+            self._callers = Callers(plan, ledger, cluster, self._spawn)
+
+            async with asyncio.TaskGroup() as self._tasks:
+                for node in cluster.nodes:
+                    node.start()
+                    await node.ready()
+                await self._callers.sign_up()
+                async with self._meanwhile(cluster.take_pulse()):
+                    await self._torment()
+                    await self._drain()
+                await self._collect()
+                for node in cluster.nodes:
+                    await node.end("TERM")
+            cluster.inspect_remains()
+
+    def _spawn(self, work):
+        task = self._tasks.create_task(work)
+        self._errands.add(task)
+        task.add_done_callback(self._errands.discard)
+        return task
+
+    @asynccontextmanager
+    async def _meanwhile(self, *works):
+        tasks = [self._tasks.create_task(work) for work in works]
+        yield
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+    async def _torment(self):
+        plan, began = self._plan, time.time()
+        signals = Signals(plan, self._cluster, self._providers)
+        planned_end = None
+
+        def is_enough():
+            nonlocal planned_end
+            if signals.sent["KILL"] < plan.kills or signals.sent["TERM"] < plan.stops:
+                return False
+            if time.time() < began + plan.seconds or self._callers.accepted < plan.notifications:
+                return False
+            planned_end = planned_end or time.time()
+            all_dealt = all(any(each.faults_dealt[spell] for each in self._providers) for spell in SPELLS)
+            return all_dealt or plan.sabotage or time.time() > planned_end + OVERTIME
+
+        faulty = [provider for provider in self._providers if not provider.vendor.is_steady]
+        weather = [
+            bring_weather(list(providers), plan.random(channel))
+            for channel, providers in itertools.groupby(faulty, lambda provider: provider.vendor.channel)
+        ]
+        async with self._meanwhile(self._callers.keep_calling(), self._show_progress(signals), *weather):
+            await signals.keep_signalling(is_enough)
+
+    async def _show_progress(self, signals):
+        while True:
+            await asyncio.sleep(60)
+            print(f"  {self._callers.accepted:,} notifications, {signals.sent['KILL']:,} kills", flush=True)
+
+    async def _drain(self):
+        """Gives up on a queue that has stopped shrinking; the checker then names what is stuck."""
+        await self._finish_errands()
+        lowest, rounds = float("inf"), 0
+        while (backlog := await self._cluster.backlog()) and rounds < STUCK_AFTER:
+            lowest, rounds = (backlog, 0) if backlog < lowest else (lowest, rounds + 1)
+            if rounds:
+                await self._callers.trickle()
+            await asyncio.sleep(0.25 + 0.01 * rounds)  # ever longer, so that a slow machine gets ahead
+        await self._finish_errands()
+
+    async def _finish_errands(self):
+        if self._errands:  # those under way now, and then the receipts that they lead to
+            await asyncio.wait(self._errands)
+        if self._errands:
+            await asyncio.wait(self._errands)
+
+    async def _collect(self):
+        query = ""
+        while query is not None:
+            page = await self._cluster.api("GET", f"/notifications?limit=500{query}")
+            for shown in page["notifications"]:
+                deliveries = [_slim(delivery) for delivery in shown["deliveries"]]
+                self._ledger.add(Outcome(int(shown["idempotency_key"]), shown["notification_id"], deliveries))
+            query = page["next"] and f"&cursor={page['next']}"
+
+
+def _slim(delivery):
+    history = [{name: said for name, said in event.items() if said} for event in delivery["history"]]
+    return {**{name: delivery[name] for name in KEPT_OF_DELIVERY}, "history": history}

@@ -1,0 +1,125 @@
+"""Starts the daemon with one promise broken: python -m tests.torture.sabotage NAME serve --config FILE
+
+The only file here that touches notifyd's insides. Each sabotage names its seam, and the start fails if that has gone.
+"""
+
+import inspect
+import itertools
+import pkgutil
+import runpy
+import sys
+from types import SimpleNamespace
+
+SABOTAGES = {}  # by name: the promise that it breaks, and the function that does it
+
+
+def breaks(promise):
+    def register(function):
+        SABOTAGES[function.__name__.replace("_", "-")] = (promise, function)
+        return function
+
+    return register
+
+
+def replace(seam, new, takes=None):
+    """Put `new` at "module:name" or "module:Class.name", and return what was there."""
+    module, _, path = seam.partition(":")
+    owner_path, _, name = path.rpartition(".")
+    try:
+        owner = pkgutil.resolve_name(f"{module}:{owner_path}")
+        old = getattr(owner, name)
+    except (ImportError, AttributeError):
+        sys.exit(f"the seam {seam} has gone; mend tests/torture/sabotage.py")
+    if takes and list(inspect.signature(old).parameters)[: len(takes)] != takes:
+        sys.exit(f"the seam {seam} no longer takes {takes}; mend tests/torture/sabotage.py")
+    setattr(owner, name, new)
+    return old
+
+
+@breaks(1)
+def lose():
+    """Now and then, answers 202 and stores nothing."""
+    count = itertools.count(1)
+
+    async def add(*args):
+        if next(count) % 25:
+            await real_add(*args)
+
+    real_add = replace("notifyd.core.outbox:add", add, ["core", "tx", "notification"])
+
+
+@breaks(2)
+def repeat():
+    """A clean stop does not wait for the calls under way."""
+    replace("notifyd.dispatch.dispatcher:LONGEST_STOP", 0)
+
+
+@breaks(3)
+def ignore_opt_out():
+    """Consent is checked on intake, but not again in the claim."""
+
+    async def objection(*args):
+        reason = await screening.objection(*args)
+        return None if reason in ("unsubscribed", "opted_out") else reason
+
+    screening = replace("notifyd.dispatch.claim:screening", SimpleNamespace(objection=objection))
+
+
+@breaks(4)
+def no_priority():
+    """Rate tokens and connections go to whoever asked first."""
+
+    def admit(self, priority, *args):
+        return real_admit(self, "low", *args)
+
+    real_admit = replace("notifyd.dispatch.gate:Gate.admit", admit, ["self", "priority"])
+
+
+@breaks(5)
+def reorder():
+    """A delivery does not wait for the recipient's earlier ones."""
+
+    async def choose_head(tx, line):
+        open_in_line = "line = ? AND status IN ('queued', 'sending')"
+        await tx.execute(f"UPDATE deliveries SET head = 1 WHERE {open_in_line}", (line,))
+
+    replace("notifyd.store.deliveries:_choose_head", choose_head, ["tx", "line"])
+
+
+@breaks(6)
+def give_up():
+    """Every failure uses an attempt, and no breaker spares a message from an outage."""
+    replace("notifyd.policy.retries:uses_attempt", lambda *args: True, ["delivery", "failure"])
+    replace("notifyd.dispatch.breaker:Breaker.record", lambda *args, **options: None, ["self", "failure"])
+
+
+@breaks(7)
+def forget_quota():
+    """A restart hands out a fresh allowance."""
+
+    async def since(*args):
+        return []
+
+    replace("notifyd.store.provider_calls:since", since, ["db", "provider"])
+
+
+@breaks(8)
+def last_receipt_wins():
+    """Each receipt sets the status, whatever came before."""
+    replace("notifyd.core.receipts:receipt_advances", lambda *args: True, ["delivery", "reported"])
+
+
+@breaks(9)
+def hide_failures():
+    """Failed attempts are left out of the history."""
+
+    def note(self, at, event, **details):
+        if event != "attempt_failed":
+            real_note(self, at, event, **details)
+
+    real_note = replace("notifyd.model:Delivery.note", note, ["self", "at", "event"])
+
+
+if __name__ == "__main__":
+    SABOTAGES[sys.argv.pop(1)][1]()
+    runpy.run_module("notifyd", run_name="__main__")
