@@ -1,0 +1,1 @@
+"""Benchmarks of notifyd beside its peers, on loopback. See README.md."""

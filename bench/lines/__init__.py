@@ -1,0 +1,3 @@
+"""One module for each line: a docstring of one line, and `run(options, report)`."""
+
+LINES = ("mail", "http", "campaign", "accept", "mix", "limited", "stored", "burst", "send", "idle", "size")

@@ -1,0 +1,134 @@
+"""A personalised text + HTML campaign to imported users, with `high` throughout, beside Postfix."""
+
+import csv
+import re
+import time
+from bisect import bisect_left
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+from bench.daemon import NOTIFYD, Daemon, notifyd, smtp_provider, user
+from bench.peers import postfix
+from bench.processes import PATIENCE, running, wait_for_count
+from bench.report import Report, Target, ratios
+from bench.rig import Broken, Options
+from bench.sinks import smtp_sink
+from bench.urgent import trickle
+
+LIMITED_RATE = 200
+POSTFIX_MAILS_PER_SECOND = 1000  # sizes its run; a Postfix with a longer queue is no faster
+
+Figures = dict[str, list[float]]
+
+
+def start(daemon: Daemon, audience: str) -> str:
+    campaign = {"name": "Spring", "category": "news", "template_id": "newsletter", "data": {"code": "SPRING"}}
+    return str(
+        daemon.post("/campaigns", {**campaign, "list": audience, "channels": ["email"]})["campaign_id"]
+    )
+
+
+def sample_mail() -> bytes:
+    """One of the campaign's mails as it arrives, less the headers that smtp-sink adds."""
+    with smtp_sink(keeps_mail=True) as sink, notifyd(smtp_provider(sink.port)) as daemon:
+        daemon.add_users(1)
+        start(daemon, "active")
+        sink.wait_for(1)
+        dump = next(sink.dumps.iterdir()).read_bytes()
+    return re.sub(rb"\A(X-.*\n)*Received:.*\n(\s.*\n)*", b"", dump)
+
+
+def import_users(daemon: Daemon, count: int) -> Figures:
+    with (daemon.folder / "users.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, [*user(0), "plan"])
+        writer.writeheader()
+        writer.writerows({**user(number), "plan": "basic"} for number in range(count))
+    command = [NOTIFYD, "users", "import", "users.csv", "--list", "readers"]
+    began = time.time()
+    with (
+        trickle(daemon, "email") as urgent,
+        running("import", command, daemon.folder, daemon.client_env) as cli,
+    ):
+        cli.finish(PATIENCE + count / 200)
+        took = time.time() - began
+    return {"import": [count / took], "during the import": urgent.delays()}
+
+
+def whole_campaign(users: int, speed: str, data: Path | None) -> Figures:
+    with smtp_sink() as sink, notifyd(smtp_provider(sink.port), speed, data) as daemon:
+        figures = import_users(daemon, users)
+        before, times, counts = sink.count(), [time.time()], [0]
+        with trickle(daemon, "email") as urgent:
+            campaign_id = start(daemon, "readers")
+
+            def arrived() -> int:
+                counts.append(max(sink.count() - before - len(urgent), counts[-1]))
+                times.append(time.time())
+                return counts[-1]
+
+            wait_for_count(arrived, users, "campaign mails at smtp-sink")
+        path = f"/campaigns/{campaign_id}"
+        wait_for_count(lambda: daemon.get(path)["status"] == "finished", 1, "campaigns finished")
+        figures["during the campaign"] = urgent.delays()
+        if (total := sink.count() - before - len(urgent)) != users:
+            raise Broken(f"{total:,} mails arrived for {users:,} users")
+        figures["memory"] = [daemon.process.peak_memory()]
+
+    def time_of(share: float) -> float:
+        """Between the two readings on either side."""
+        after = bisect_left(counts, users * share)
+        part = (users * share - counts[after - 1]) / (counts[after] - counts[after - 1])
+        return times[after - 1] + part * (times[after] - times[after - 1])
+
+    evenness = (time_of(0.1) - times[0]) / (time_of(1) - time_of(0.9))
+    return {**figures, "notifyd": [users / (times[-1] - times[0])], "evenness": [evenness]}
+
+
+def saturated(speed: str, seconds: int) -> Figures:
+    with smtp_sink() as sink, notifyd(smtp_provider(sink.port, LIMITED_RATE), speed) as daemon:
+        daemon.add_users(LIMITED_RATE * (seconds + 10))
+        start(daemon, "active")
+        sink.wait_for(LIMITED_RATE // 2)
+        before, began = sink.count(), time.time()
+        with trickle(daemon, "email") as urgent:
+            time.sleep(seconds)
+            used = (sink.count() - before) / (time.time() - began) / LIMITED_RATE
+        return {"with `rate` saturated": urgent.delays(), "used": [used]}
+
+
+def postfix_run(mail: bytes, count: int, speed: str) -> Figures:
+    return {"Postfix": [postfix.rate(mail, count, speed)]}
+
+
+def run(options: Options, report: Report) -> None:
+    if options.keep and (options.keep / "notifyd.db").exists():
+        raise Broken(f"--keep: {options.keep} already has a database; name a new folder")
+    mail = sample_mail()
+    report.note(f"{options.users:,} users; a mail is {len(mail):,} bytes")
+    unused_keep = [options.keep] if options.keep else []  # the first run's database is the one kept
+
+    def ours(speed: str) -> Figures:
+        return whole_campaign(options.users, speed, unused_keep.pop() if unused_keep else None)
+
+    for speed in options.disks:
+        runs = {
+            "notifyd": partial(ours, speed),
+            "Postfix": partial(postfix_run, mail, POSTFIX_MAILS_PER_SECOND * options.seconds, speed),
+            "saturated": partial(saturated, speed, options.seconds),
+        }
+        found: Figures = defaultdict(list)
+        for results in report.alternate(options.repeats, runs).values():
+            for figures in results:
+                for name, values in figures.items():
+                    found[name] += values
+        on = f"{speed} disk:"
+        report.figure(f"{on} users imported", found["import"], "/s")
+        report.figure(f"{on} notifyd", found["notifyd"], "/s")
+        report.figure(f"{on} Postfix", found["Postfix"], "/s")
+        report.figure(f"{on} over Postfix", ratios(found["notifyd"], found["Postfix"]), "x", Target(1.5, 2))
+        report.figure(f"{on} peak memory", found["memory"], "MB", Target(150, at_most=True))
+        report.figure(f"{on} last tenth's rate over the first's", found["evenness"], "x", Target(0.8))
+        report.figure(f"{on} share used of a `rate` of {LIMITED_RATE}/s", found["used"], "x")
+        for phase in ("during the import", "during the campaign", "with `rate` saturated"):
+            report.delays(f"{on} high {phase}", [found[phase]], p99=100, longest=1000)

@@ -1,0 +1,48 @@
+"""70% push, 25% email and 5% SMS by batch, to providers that answer after 100 ms."""
+
+import secrets
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from bench import load
+from bench.daemon import http_provider, notifyd
+from bench.report import Report, Target
+from bench.rig import Broken, Options
+from bench.sinks import nginx
+
+AVERAGE_OF_100_MILLION_USERS = 3500  # a second
+DELAY = 0.1
+BATCH = ["push"] * 350 + ["email"] * 125 + ["sms"] * 25
+WORKERS = {"push": 400, "email": 150, "sms": 30}  # enough for 5,700 a second
+USERS = 5000
+MOST_WAITING = 4000  # callers hold back beyond this, so that accepting and sending overlap to the end
+
+
+def rate(seconds: int) -> float:
+    with nginx(DELAY) as sink:
+        providers = "".join(http_provider(sink.port, name, workers=count) for name, count in WORKERS.items())
+        with notifyd(providers) as daemon:
+            daemon.add_users(USERS)
+
+            def add_device(number: int) -> None:
+                daemon.post(
+                    f"/users/u{number}/devices", {"platform": "fcm", "token": secrets.token_urlsafe(120)}
+                )
+
+            with ThreadPoolExecutor(8) as callers:
+                list(callers.map(add_device, range(USERS)))
+            sent, began = 0, time.time()
+            while time.time() < began + seconds:
+                batch = [load.order(name, (sent + place) % USERS) for place, name in enumerate(BATCH)]
+                if daemon.send_batch(batch) < len(batch):
+                    raise Broken("part of a batch was not queued")
+                sent += len(batch)
+                sink.wait_for(sent - MOST_WAITING)
+            return sink.rate(sent, began)
+
+
+def run(options: Options, report: Report) -> None:
+    rates = [rate(options.seconds) for _ in range(options.repeats)]
+    report.figure("notifyd", rates, "/s")
+    shares = [value / AVERAGE_OF_100_MILLION_USERS for value in rates]
+    report.figure("over the 3,500/s that 100 million users average", shares, "x", Target(goal=1))

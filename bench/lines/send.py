@@ -1,0 +1,45 @@
+"""`notifyd send` as a whole process, beside Apprise's command posting to loopback."""
+
+import subprocess
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from bench.daemon import NOTIFYD, Daemon, http_provider, notifyd
+from bench.processes import PATIENCE, environment
+from bench.report import Report, Target, ratios
+from bench.rig import Broken, Options, tool
+from bench.sinks import nginx
+
+RUNS_A_REPEAT = 5
+TEXT = "The disk is 91% full"
+
+
+def milliseconds(command: Sequence[object], daemon: Daemon) -> float:
+    env = environment(daemon.folder, daemon.client_env)
+    time.sleep(0.1)  # the daemon finishes with the one before
+    began = time.perf_counter()
+    done = subprocess.run(
+        [str(part) for part in command], env=env, input="", capture_output=True, text=True, timeout=PATIENCE
+    )
+    if done.returncode:
+        raise Broken(f"{command[0]}: {done.stdout}{done.stderr}")
+    return (time.perf_counter() - began) * 1000
+
+
+def run(options: Options, report: Report) -> None:
+    with nginx() as sink, notifyd(http_provider(sink.port)) as daemon:
+        daemon.add_users(1)
+        commands: dict[str, Sequence[object]] = {
+            "notifyd send": [NOTIFYD, "send", "--user", "u0", "--channel", "sms", TEXT],
+            "apprise": [tool("peers/bin/apprise"), "--body", TEXT, f"json://127.0.0.1:{sink.port}/"],
+        }
+        runs = {name: partial(milliseconds, command, daemon) for name, command in commands.items()}
+        report.alternate(1, runs)  # compiles and caches their modules
+        rounds = options.repeats * RUNS_A_REPEAT
+        times = report.alternate(rounds, runs)
+        sink.wait_for((rounds + 1) * len(runs))
+    for name, values in times.items():
+        report.figure(name, values, "ms")
+    shares = ratios(times["notifyd send"], times["apprise"])
+    report.figure("over Apprise's time", shares, "x", Target(0.7, 0.4, at_most=True))

@@ -1,0 +1,25 @@
+"""The `http` line with many notifications stored, beside the same when empty."""
+
+import os
+from functools import partial
+
+from bench import archive
+from bench.lines.http import rate
+from bench.processes import scratch
+from bench.report import Report, Target, ratios
+from bench.rig import Options
+
+
+def run(options: Options, report: Report) -> None:
+    with scratch() as folder:
+        data = options.keep or folder / "data"
+        count = archive.fill(data, options.stored)
+        os.sync()  # or the first round would pay for the filling
+        report.note(f"{count:,} notifications in {(data / 'notifyd.db').stat().st_size / 1e6:,.0f} MB")
+        full = partial(rate, "fast", options.seconds, data)
+        rates = report.alternate(
+            options.repeats, {"empty": partial(rate, "fast", options.seconds), "full": full}
+        )
+    for name, values in rates.items():
+        report.figure(name, values, "/s")
+    report.figure("full over empty", ratios(rates["full"], rates["empty"]), "x", Target(0.6, 0.8))

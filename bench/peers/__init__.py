@@ -1,0 +1,1 @@
+"""The programs that notifyd is compared with, and how each is started."""

@@ -1,0 +1,113 @@
+"""A private Postfix on loopback, whose only way out is the sink."""
+
+import os
+import shutil
+import time
+
+from bench.disk import Disk
+from bench.processes import PATIENCE, free_port, running, scratch
+from bench.rig import Unavailable, tool
+from bench.sinks import POSTFIX_ENV, smtp_sink
+
+SESSIONS = 20
+OWNER, GROUP = "daemon", "mail"  # accounts that every Debian has, so that none need be made
+QUEUES = (
+    "active",
+    "bounce",
+    "corrupt",
+    "defer",
+    "deferred",
+    "flush",
+    "hold",
+    "incoming",
+    "private",
+    "public",
+    "trace",
+)
+
+MAIN_CF = """
+compatibility_level = 3.6
+queue_directory = {folder}/queue
+data_directory = {folder}/data
+daemon_directory = {root}/usr/lib/postfix/sbin
+shlib_directory = {root}/usr/lib/postfix
+meta_directory = {folder}
+mail_owner = {owner}
+setgid_group = {group}
+import_environment = MAIL_CONFIG LANG=C {passed_on}
+maillog_file_prefixes = {folder}
+maillog_file = {folder}/postfix.log
+myhostname = relay.example.com
+inet_interfaces = 127.0.0.1
+inet_protocols = ipv4
+mynetworks = 127.0.0.1/32
+mydestination =
+alias_maps =
+local_recipient_maps =
+relayhost = [127.0.0.1]:{sink}
+smtp_dns_support_level = disabled
+smtpd_peername_lookup = no
+in_flow_delay = 0
+smtp_connection_cache_destinations = static:all
+initial_destination_concurrency = {sessions}
+default_destination_concurrency_limit = {sessions}
+max_use = 0
+"""
+
+MASTER_CF = """
+127.0.0.1:{port} inet n - n - - smtpd
+cleanup unix n - n - 0 cleanup
+qmgr unix n - n 300 1 qmgr
+rewrite unix - - n - - trivial-rewrite
+bounce unix - - n - 0 bounce
+defer unix - - n - 0 bounce
+trace unix - - n - 0 bounce
+flush unix n - n - 0 flush
+proxymap unix - - n - - proxymap
+smtp unix - - n - - smtp
+error unix - - n - - error
+retry unix - - n - - error
+anvil unix - - n - 1 anvil
+scache unix - - n - 1 scache
+postlog unix-dgram n - n - 1 postlogd
+"""
+
+
+def rate(mail: bytes, count: int, speed: str) -> float:
+    """Copies of one ready-made mail a second, from smtp-source through the queue into the sink."""
+    if os.geteuid() != 0:
+        raise Unavailable("Postfix starts only as root")
+    root = tool("postfix")
+    with smtp_sink() as sink, scratch() as folder:
+        port, disk = free_port(), Disk(speed, folder)
+        env = POSTFIX_ENV | disk.env
+        (folder / "queue/pid").mkdir(parents=True)
+        for path in (folder / "data", *(folder / "queue" / name for name in QUEUES)):
+            path.mkdir(0o700)
+            shutil.chown(path, OWNER)
+        # Postfix clears its environment of all but these.
+        settings = {"passed_on": " ".join(env), "owner": OWNER, "group": GROUP, "sessions": SESSIONS}
+        (folder / "main.cf").write_text(MAIN_CF.format(folder=folder, root=root, sink=sink.port, **settings))
+        (folder / "master.cf").write_text(MASTER_CF.format(port=port))
+        (folder / "mail").write_bytes(mail)
+        for name in ("main.cf", "master.cf"):
+            os.utime(folder / name, (0, 0))  # Postfix waits for a file that has only just changed
+
+        def relay(mails: int) -> float:
+            source = [
+                *(root / "usr/sbin/smtp-source", "-d", "-s", SESSIONS, "-m", mails, "-F", "mail"),
+                *("-M", "shop.example.com", "-f", "hello@example.com", "-t", "reader@example.com"),
+                f"127.0.0.1:{port}",
+            ]
+            before, start = sink.count(), time.time()
+            with running("smtp-source", source, folder, POSTFIX_ENV) as process:
+                process.finish(PATIENCE + mails / 20)
+            sink.wait_for(before + mails)
+            return mails / (time.time() - start)
+
+        with running("postfix", [root / "usr/lib/postfix/sbin/master", "-c", folder], folder, env) as master:
+            master.wait_for_port(port)
+            relay(SESSIONS * 10)  # starts its processes
+            result = relay(count)
+        disk.require_syncs("Postfix", count, 1)
+        return result
