@@ -174,7 +174,8 @@ class Callers:
         notification_id = await self._send(draft)
         await asyncio.sleep(choose.uniform(0, 0.05))
         asked_at = time.time()
-        await self._cluster.api("POST", f"/notifications/{notification_id}/cancel", also=[409])
+        # 409: it has ended. 404: it is lost, which the checker will say.
+        await self._cluster.api("POST", f"/notifications/{notification_id}/cancel", also=[404, 409])
         self._ledger.add(Cancel(draft.request.key, asked_at, time.time()))
 
     async def doomed(self, choose):

@@ -28,8 +28,8 @@ def replace(seam, new, takes=None):
     try:
         owner = pkgutil.resolve_name(f"{module}:{owner_path}")
         old = getattr(owner, name)
-    except (ImportError, AttributeError):
-        sys.exit(f"the seam {seam} has gone; mend tests/torture/sabotage.py")
+    except (ImportError, AttributeError) as error:
+        sys.exit(f"the seam {seam} has gone ({error}); mend tests/torture/sabotage.py")
     if takes and list(inspect.signature(old).parameters)[: len(takes)] != takes:
         sys.exit(f"the seam {seam} no longer takes {takes}; mend tests/torture/sabotage.py")
     setattr(owner, name, new)
@@ -69,10 +69,10 @@ def ignore_opt_out():
 def no_priority():
     """Rate tokens and connections go to whoever asked first."""
 
-    def admit(self, priority, *args):
-        return real_admit(self, "low", *args)
+    def line_up(self, priority, *args):
+        return real_line_up(self, "low", *args)
 
-    real_admit = replace("notifyd.dispatch.gate:Gate.admit", admit, ["self", "priority"])
+    real_line_up = replace("notifyd.dispatch.gate:Gate.line_up", line_up, ["self", "priority"])
 
 
 @breaks(5)

@@ -10,12 +10,15 @@ LADDER = ["sent", "delivered", "failed"]
 REPORTED = {"sent": "sent", "delivered": "delivered", "undelivered": "failed"}
 CRASHES_TO_POISON = 3
 NOTABLE_WAIT = 1.1  # the history may leave out a wait of up to a second
+LONG_HISTORY = 100  # events; a shorter one has to be whole
 CHECKS = []
 
 
-def guards(promise):
+def guards(promise, needs_whole_history=False):
     def register(check):
-        CHECKS.append((promise, check))
+        CHECKS.append(
+            (promise, lambda story, world: () if needs_whole_history and story.gap else check(story, world))
+        )
         return check
 
     return register
@@ -129,11 +132,11 @@ def obeys_opt_outs(story, world):
 def is_called_at_once_after_the_claim(story, world):
     """This is also what holds the history's times, which other checks lean on, to the providers' own."""
     for call in story.calls:
-        if world.running(call.claimed_at, call.at) > GRACE:
+        if call.attempt and world.running(call.claimed_at, call.at) > GRACE:
             yield f"reached {call.provider} {call.at - call.claimed_at:.1f} s after its claim"
 
 
-@guards(6)
+@guards(6, needs_whole_history=True)
 def pays_nothing_for_an_outage(story, world):
     own_faults = _count_own_faults(story, world)
     is_refused = any(call.answer == "refused" for call in story.calls)
@@ -183,7 +186,7 @@ def _sure_receipts(story):
     return [receipt for receipt in story.receipts if not receipt.by_ref or receipt.ref in known]
 
 
-@guards(9)
+@guards(9, needs_whole_history=True)
 def history_has_every_call(story, world):
     if story.attempts_counted != len(story.attempts):
         yield f"counts {story.attempts_counted} attempts, and its history has {len(story.attempts)}"
@@ -202,7 +205,7 @@ def history_has_every_call(story, world):
                 yield f"has {result.reason} in its history where {call.provider} answered {call.answer}"
 
 
-@guards(9)
+@guards(9, needs_whole_history=True)
 def history_has_every_wait_and_failover(story, world):
     for attempt in story.attempts:
         said = {event.event for event in attempt.lead_up}
@@ -225,6 +228,12 @@ def history_has_every_receipt_and_the_end(story, world):
     noted = Counter(event.reason for event in story.history if event.event == "receipt")
     if not by_status(_sure_receipts(story)) <= noted <= by_status(story.receipts):
         yield f"has the receipts {dict(noted)} in its history, and got {dict(by_status(story.receipts))}"
+    if story.gap and len(story.history) < LONG_HISTORY:
+        yield f"has events left out of a history of {len(story.history)}"
+    if story.status == "expired" and not story.attempts and "waited" not in {e.event for e in story.history}:
+        waited = story.ended_at - story.due[1]
+        if waited > NOTABLE_WAIT:
+            yield f"expired after {waited:.1f} s, and its history does not say what it waited for"
     ends = [(event.event, event.reason) for event in story.history if event.event in ENDED]
     if story.status in ENDED and ends[-1:] != [(story.status, story.reason)]:
         yield f"is {story.status} ({story.reason}), and its history ends in {ends[-1:]}"

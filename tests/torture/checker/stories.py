@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from tests.torture import ledger as records
-from tests.torture.checker.world import ROUNDING
+from tests.torture.checker.world import GRACE, ROUNDING
 
 ENDED = ("sent", "delivered", "failed", "dlq", "suppressed", "expired", "cancelled")
 
@@ -37,7 +37,7 @@ class Call(records.Call):
 
     @property
     def claimed_at(self):
-        return self.attempt.at if self.attempt else self.at
+        return self.attempt.at if self.attempt else self.at - GRACE
 
 
 @dataclass(slots=True)
@@ -56,6 +56,7 @@ class Story:
     cancel: records.Cancel | None
     opt_outs: list
     attempts: list = field(default_factory=list)
+    gap: tuple | None = None  # the stretch of time that a very long history leaves out
 
     @property
     def ended_at(self):
@@ -109,22 +110,27 @@ def _read_event(shown):
 
 
 def _find_attempts(story):
-    lead_up = []
-    for event in story.history:
+    lead_up, under_way = [], None
+    for index, event in enumerate(story.history):
         if event.event == "attempt":
-            story.attempts.append(Attempt(event.at, event.provider, lead_up))
+            story.attempts.append(under_way := Attempt(event.at, event.provider, lead_up))
             lead_up = []
             continue
         lead_up.append(event)
-        is_result = event.event in ("attempt_failed", "interrupted", "sent", "delivered", "failed")
-        if is_result and story.attempts and not story.attempts[-1].result:
-            story.attempts[-1].result = event
+        if event.event == "left_out":
+            next_claim = next(
+                (each.at for each in story.history[index:] if each.event == "attempt"), math.inf
+            )
+            story.gap, under_way = (event.at - ROUNDING, next_claim), None
+        elif under_way and event.event in ("attempt_failed", "interrupted", "sent", "delivered", "failed"):
+            under_way.result, under_way = event, None
 
 
 def _match_calls(story, world):
     """Each call belongs to the last free attempt before it. An attempt may have none: it was cut off sooner."""
     for call in reversed(story.calls):
-        for attempt in reversed(story.attempts):
+        is_left_out = story.gap and story.gap[0] < call.at < story.gap[1]
+        for attempt in () if is_left_out else reversed(story.attempts):
             if not attempt.call and attempt.provider == call.provider and attempt.at <= call.at + ROUNDING:
                 attempt.call, call.attempt = call, attempt
                 break

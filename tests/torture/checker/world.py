@@ -67,7 +67,7 @@ class World:
 
     def was_killed_before_storing(self, call):
         """Whether a kill came during the call, or so soon after it that its result may not have been stored."""
-        index = bisect_left(self.kills, (call.attempt.at if call.attempt else call.at) - ROUNDING)
+        index = bisect_left(self.kills, call.claimed_at - ROUNDING)
         return (
             index < len(self.kills) and self.running(call.answered_at or call.at, self.kills[index]) < GRACE
         )

@@ -1,0 +1,202 @@
+"""The checker on small ledgers written by hand: each wrong is named, and each excuse is accepted."""
+
+import subprocess
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from tests.torture.checker.verdict import judge
+from tests.torture.checker.world import Spans
+from tests.torture.ledger import Call, Ledger, Life, OptOut, Outcome, Probe, Receipt, Request, Stall, Vendor
+
+ANN = "ann@example.com"
+
+
+def event(at, name, reason=None):
+    when = datetime.fromtimestamp(at, UTC).isoformat()
+    return {"at": when, "event": name, "reason": reason, "provider": "relay"}
+
+
+def message(key, at, *events, to=ANN, priority="normal", used=0):
+    """A request answered at `at`, and an outcome with these (time, event, reason) after "accepted"."""
+    history = [event(at, "accepted"), *(event(*each) for each in events)]
+    attempts = sum(each["event"] == "attempt" for each in history)
+    delivery = {"id": f"n{key}-1", "channel": "email", "address": to, "history": history}
+    delivery |= {
+        "status": events[-1][1],
+        "reason": events[-1][2],
+        "attempts": attempts,
+        "attempts_used": used,
+    }
+    return [
+        Request(key, "text", None, [["email", to]], "news", False, priority, at - 0.01, at, [f"n{key}"]),
+        Outcome(key, f"n{key}", [delivery]),
+    ]
+
+
+def call(key, at, answer="accepted", to=ANN, message_id="m", lasts=0.01):
+    is_taken = answer in ("accepted", None)
+    return Call(key, "relay", to, message_id, "text", at, is_taken, answer, answer and at + lasts, f"r{at}")
+
+
+def sent(key, at, claimed_at=None, seen_at=None, to=ANN, priority="normal", lasts=0.01):
+    claimed_at = claimed_at or at + 0.01
+    seen_at = seen_at or claimed_at + 0.01
+    events = [(claimed_at, "waited"), (claimed_at, "attempt"), (seen_at + lasts, "sent", "accepted")]
+    return [*message(key, at, *events, to=to, priority=priority), call(key, seen_at, to=to, lasts=lasts)]
+
+
+def kill(at):
+    return Life(0, 1, "KILL", at, at)
+
+
+@pytest.fixture
+def broken():
+    def broken(*records, **vendor):
+        ledger = Ledger(":memory:")
+        for record in (Vendor("relay", "email", **vendor), *records):
+            ledger.add(record)
+        verdict = judge(ledger)
+        ledger.close()
+        assert verdict.untested and not verdict.has_passed  # so small a run proves too little
+        return set(verdict.broken)
+
+    return broken
+
+
+def test_the_rig_and_the_checker_import_nothing_from_notifyd():
+    program = "import sys; sys.modules['notifyd'] = None; import tests.torture.__main__"
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)
+    for path in Path(__file__).with_name("checker").glob("*.py"):
+        assert "notifyd" not in path.read_text(), path
+
+
+def test_an_ordinary_message_breaks_nothing(broken):
+    assert broken(*sent(1, 100)) == set()
+
+
+def test_a_message_that_is_gone_stuck_or_only_said_to_be_sent_is_lost(broken):
+    request, outcome, _ = sent(1, 100)
+    assert broken(request) == {1}
+    assert broken(*message(1, 100, (100, "queued", "retry"))) == {1}
+    assert 1 in broken(request, outcome)
+    for status in ("suppressed", "expired", "cancelled", "failed", "delivered"):
+        assert broken(*message(1, 100, (100.1, status, "because"))) == {1}
+
+
+def test_a_repeat_needs_a_kill_or_a_missing_answer_and_keeps_its_id(broken):
+    def twice(result, answer="accepted", message_id="m"):
+        events = [
+            (100, "attempt"),
+            (105, *result),
+            (105, "queued"),
+            (105, "attempt"),
+            (105.1, "sent", "accepted"),
+        ]
+        return [*message(1, 100, *events), call(1, 100.01, answer), call(1, 105.01, message_id=message_id)]
+
+    assert broken(*twice(["interrupted"]), kill(100.03)) == set()
+    assert broken(*twice(["attempt_failed", "transient"], answer=None)) == set()
+    assert broken(*twice(["interrupted"]), Life(0, 1, "TERM", 100.03, 101)) == {2}
+    assert broken(*twice(["interrupted"]), kill(100.03 + 4)) == {2}
+    assert broken(*twice(["interrupted"]), kill(100.03 + 4), Stall(100, 104)) == set()
+    assert broken(*twice(["interrupted"], message_id="other"), kill(100.03)) == {2}
+
+
+def test_only_a_call_claimed_before_an_opt_out_may_arrive_after_it(broken):
+    opt_out = OptOut("ann", [ANN], None, None, 100.1, 100.2, 110, 110.1)
+    assert broken(opt_out, *sent(1, 100, claimed_at=100.15, seen_at=100.3)) == set()
+    assert broken(opt_out, *sent(1, 100, claimed_at=100.25)) == {3}
+    assert broken(opt_out, *sent(1, 100, claimed_at=100.15, seen_at=105)) == {3}
+    assert broken(opt_out, *sent(1, 111)) == set()
+
+
+def test_high_is_neither_overtaken_nor_left_waiting(broken):
+    steady = {"is_steady": True, "burst": 1}
+    bulk = [each for n in range(2, 8) for each in sent(n, 99, 100 + n / 100, to=f"{n}@example.com")]
+    assert broken(*bulk, *sent(1, 100, priority="high"), **steady) == set()
+    assert broken(*bulk, *sent(1, 100, 100.2, priority="high"), **steady) == {4}
+    assert broken(*sent(1, 100, 105, priority="high"), **steady) == {4}
+    assert broken(*sent(1, 100, 105, priority="high"), Stall(100, 104), **steady) == set()
+
+
+def test_a_connection_and_the_last_tenth_of_a_quota_are_kept_for_high(broken):
+    def many(count, last_priority, gap):
+        return [
+            each
+            for n in range(count)
+            for each in sent(
+                n,
+                100 + n * gap,
+                to=f"{n}@example.com",
+                priority=last_priority if n == count - 1 else "low",
+                lasts=0.5,
+            )
+        ]
+
+    assert broken(*many(3, "high", 0), max_connections=3) == set()
+    assert broken(*many(3, "normal", 0), max_connections=3) == {4}
+    assert broken(*many(10, "high", 1), quota=10, quota_seconds=3600) == set()
+    assert broken(*many(10, "normal", 1), quota=10, quota_seconds=3600) == {4}
+
+
+def test_order_binds_only_requests_that_did_not_overlap(broken):
+    assert broken(*sent(1, 100, 100.5), *sent(2, 100.1)) == {5}
+    assert broken(*sent(1, 100, 100.5), *sent(2, 100.005)) == set()
+    assert broken(*sent(1, 100, 100.5), *sent(2, 100.1, priority="high")) == set()
+
+
+def test_dlq_needs_a_provider_that_was_not_to_blame(broken):
+    events = [(100, "attempt"), (100.1, "attempt_failed", "transient"), (100.1, "dlq", "attempts_used_up")]
+    unanswered = [*message(1, 100, *events, used=1), call(1, 100.01, None)]
+    assert broken(*unanswered, Probe("relay", 100.05, True), max_attempts=1) == set()
+    assert broken(*unanswered, Probe("relay", 100.05, False), max_attempts=1) == {6}
+
+
+def test_limits_are_broken_only_if_no_late_reading_explains_it(broken):
+    def five(claim_gap, seen_at=None):
+        return [
+            each for n in range(5) for each in sent(n, 99, 100 + n * claim_gap, seen_at, f"{n}@example.com")
+        ]
+
+    assert broken(*five(0.1), rate=10, burst=2) == set()
+    assert broken(*five(0.1, seen_at=100.5), rate=10, burst=2) == set()
+    assert broken(*five(0.01), rate=10, burst=2) == {7}
+    assert broken(*five(1), quota=5, quota_seconds=10) == set()
+    assert broken(*five(1), quota=4, quota_seconds=10) == {7}
+
+
+def test_the_furthest_receipt_decides_and_each_is_in_the_history(broken):
+    start = [(100, "attempt"), (100.1, "sent", "accepted")]
+    noted = (101, "receipt", "delivered")
+    rest = [call(1, 100.01), Receipt(1, "r100.01", "e1", "delivered", False, 100.9, 101.1)]
+    assert broken(*message(1, 100, *start, noted, (101, "delivered", "receipt")), *rest) == set()
+    assert broken(*message(1, 100, *start, noted, (101, "sent", "receipt")), *rest) == {8}
+    assert broken(*message(1, 100, *start, (101, "delivered", "receipt")), *rest) == {9}
+
+
+def test_a_call_or_a_wait_missing_from_the_history_is_unexplained(broken):
+    assert broken(*sent(1, 100), call(1, 100.015, "failed")) == {9}
+    assert broken(*message(1, 100, (103, "attempt"), (103.1, "sent", "accepted")), call(1, 103.01)) == {9}
+
+
+def test_a_very_long_history_may_leave_out_its_middle(broken):
+    times = [100 + n for n in range(80)]
+    failures = [
+        ((at, "attempt"), (at + 0.1, "attempt_failed", "throttled"), (at + 0.1, "queued")) for at in times
+    ]
+    events = [each for failure in failures for each in failure]
+    calls = [*(call(1, at + 0.01, "throttled") for at in times), call(1, 180.01)]
+
+    def leaving_out(start, end):
+        kept = [*events[:start], (events[start][0], "left_out"), *events[end:]]
+        return message(1, 100, *kept, (180, "attempt"), (180.1, "sent", "accepted"))
+
+    assert broken(*leaving_out(49, 101), *calls) == set()
+    assert broken(*leaving_out(4, 230), *calls) == {9}
+
+
+def test_overlapping_stalls_count_once():
+    assert Spans([(2, 4), (3, 5), (3, 4), (8, 12)]).outside(1, 10) == 4
