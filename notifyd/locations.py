@@ -10,12 +10,26 @@ SOCKET_NAME = "notifyd.sock"
 DEFAULT_DATA_DIR = "data"  # beside the config file
 SYSTEM_CONFIG = Path("/etc/notifyd") / CONFIG_NAME
 SYSTEM_SOCKETS = (Path("/run/notifyd") / SOCKET_NAME, Path("/var/lib/notifyd") / SOCKET_NAME)
+SYSTEM_CLIENT_CONFIG = SYSTEM_CONFIG.with_name("client.toml")
+SHIPPED_CONF = Path(__file__).parent / "conf"
+EXAMPLE_TEMPLATES = Path(__file__).parent / "templates" / "examples"
 LONGEST_SOCKET_PATH = 100
+
+
+def client_configs() -> tuple[Path, Path]:
+    """The files that may name a daemon's URL and key: the user's own, then the system's."""
+    home = Path(os.environ.get("XDG_CONFIG_HOME") or _home() / ".config")
+    return home / "notifyd" / SYSTEM_CLIENT_CONFIG.name, SYSTEM_CLIENT_CONFIG
+
+
+def _home() -> Path:
+    # Path.home() raises for a uid with no account, which is usual in containers.
+    return Path(os.path.expanduser("~"))  # noqa: PTH111
 
 
 def dev_folder() -> Path:
     """Where `notifyd serve --dev` keeps its data and socket."""
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "notifyd-dev"
+    return Path(os.environ.get("XDG_STATE_HOME") or _home() / ".local/state") / "notifyd-dev"
 
 
 @contextmanager

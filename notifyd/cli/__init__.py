@@ -1,13 +1,96 @@
-"""The command line."""
+"""The command line. Each command is a module, imported only when it runs, so that clients start fast."""
+
+import io
+import os
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
 
 import click
 
-from notifyd.cli.serve import serve
+from notifyd import __version__
+from notifyd.cli.exits import Exit, Stop
+from notifyd.cli.output import complain
+
+# Each is the name of a module here, and of the command in it.
+COMMANDS = (
+    "init",
+    "check",
+    "serve",
+    "send",
+    "status",
+    "cancel",
+    "log",
+    "queue",
+    "dlq",
+    "users",
+    "suppressions",
+    "templates",
+    "reload",
+    "completion",
+)
 
 
-@click.group()
-def main() -> None:
-    """A self-hosted notification daemon."""
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # which click would turn into an exit code of 1
+            _discard_output()
+            raise Stop(Exit.CLOSED_PIPE) from None
 
 
-main.add_command(serve)
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, message="notifyd %(version)s")
+def notifyd() -> None:
+    """Send email, SMS and push through a self-hosted daemon.
+
+    \b
+    Examples:
+      notifyd serve --dev      try it out, with no config; nothing is really sent
+      notifyd init             write a config, then: notifyd check; notifyd serve
+      df -h | notifyd send --to ops@example.com -s "Disk report"
+
+    Commands other than init, check and serve talk to a running daemon: at NOTIFYD_URL with NOTIFYD_API_KEY, at
+    the `url` in ~/.config/notifyd/client.toml, or on its Unix socket.
+    """
+
+
+def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
+    try:
+        code = notifyd.main(prog_name="notifyd", complete_var="_NOTIFYD_COMPLETE", standalone_mode=False)
+    except Stop as stop:
+        code = stop.code
+        if stop.message:
+            complain(stop.message)
+    except click.exceptions.NoArgsIsHelpError as error:
+        code = Exit.USAGE
+        error.show()
+    except click.ClickException as error:
+        code = Exit.USAGE
+        complain(error.format_message())
+        if isinstance(error, click.UsageError) and error.ctx:
+            click.echo(f"Try '{error.ctx.command_path} --help'.", err=True)
+    except (click.Abort, KeyboardInterrupt):
+        code = Exit.INTERRUPTED
+    except OSError as error:  # such as a full disk
+        code = Exit.IO_ERROR
+        _discard_output()
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error))
+    sys.exit(code)
+
+
+def _discard_output() -> None:
+    """Python flushes stdout as it exits, and would report the same failure again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -3,18 +3,67 @@
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
+
+from notifyd.cli import options
+from notifyd.cli.exits import Exit, Stop
+from notifyd.cli.finding import find_config
+from notifyd.errors import StartError
 
 
-@click.command()
-@click.option("--config", "path", envvar="NOTIFYD_CONFIG", default="notifyd.toml", type=Path)
-def serve(path: Path) -> None:
-    """Run the daemon."""
-    from notifyd import daemon
-    from notifyd.config import load_config
-    from notifyd.errors import StartError
+def host_and_port(text: str) -> tuple[str, int]:
+    from notifyd.config.schema import Server
 
     try:
-        daemon.serve(load_config(path))
+        return Server.model_validate({"listen": text}).listen
+    except ValueError:
+        raise ValueError("use a host and a port, such as 127.0.0.1:8470 or [::1]:8470") from None
+
+
+@click.command(short_help="Run the daemon.")
+@options.config_option
+@click.option(
+    "--dev", is_flag=True, help="Try it out: no config, example templates, and nothing is really sent."
+)
+@click.option(
+    "--listen", type=host_and_port, metavar="HOST:PORT", help="For --dev: in place of 127.0.0.1:8470."
+)
+@click.pass_context
+def serve(
+    context: click.Context, config_path: Path | None, dev: bool, listen: tuple[str, int] | None
+) -> None:
+    """Run the daemon until SIGTERM or Ctrl-C, which let calls under way finish. SIGHUP reloads.
+
+    The log goes to stderr: readable on a terminal, JSON otherwise.
+
+    \b
+    Examples:
+      notifyd serve --dev
+      notifyd serve --config /etc/notifyd/notifyd.toml
+    """
+    if dev and context.get_parameter_source("config_path") == ParameterSource.COMMANDLINE:
+        raise click.UsageError("--dev has a config of its own; leave out --dev or --config")
+    if listen and not dev:
+        raise click.UsageError("--listen goes with --dev; otherwise set server.listen in the config")
+    try:
+        if dev:
+            from notifyd.cli.dev import serve_dev
+
+            serve_dev(listen)
+        else:
+            _serve_config(find_config(config_path))
     except StartError as error:
-        click.echo(error, err=True)
-        raise SystemExit(78) from None
+        raise Stop(Exit.CONFIG, str(error)) from None
+
+
+def _serve_config(path: Path) -> None:
+    from notifyd import daemon
+    from notifyd.config import load_config
+
+    config = load_config(path)
+
+    def warn_if_idle(_: daemon.Daemon) -> None:
+        if not config.usable_channels:
+            daemon.log.warning("no channel has a provider, so every send will be refused", config=str(path))
+
+    daemon.serve(config, warn_if_idle)

@@ -1,0 +1,173 @@
+"""The work of `notifyd check`. It opens no database and binds no port, so a daemon may be running."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import click
+
+from notifyd import logs
+from notifyd.addresses import clean_address
+from notifyd.cli.output import counted
+from notifyd.clock import Clock
+from notifyd.config import GENERAL, Config, load_config
+from notifyd.core.catalog import build_renderer, read_template_files
+from notifyd.core.context import build_providers
+from notifyd.errors import Refusal, StartError
+from notifyd.model import new_id
+from notifyd.policy.consent import allowed_in_staging
+from notifyd.providers.base import Failure, Message, Provider
+from notifyd.units import format_duration
+from notifyd.vocabulary import CHANNELS, Channel
+
+SHORTEST_GOOD_KEY = 16
+
+Providers = dict[str, Provider[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    verdict: Literal["ok", "warning", "fault"]
+    subject: str
+    detail: str
+
+
+def examine(path: Path, send_to: str | None) -> tuple[list[Finding], list[Finding]]:
+    """What was found in the files, and at the providers."""
+    logs.configure("error")
+    try:
+        config = load_config(path)
+        providers = build_providers(config, Clock())
+    except StartError as error:
+        return [Finding("fault", "config", line) for line in str(error).split("\n")], []
+    test = None if send_to is None else _test_recipient(config, send_to)
+    of_files = [Finding("ok", "config", str(path)), *_check_folders(config), *_check_templates(config)]
+    of_files += (Finding("warning", subject, detail) for subject, detail in _doubts(config, providers))
+    return of_files, asyncio.run(_try_providers(config, providers, test))
+
+
+def _check_folders(config: Config) -> Iterator[Finding]:
+    folder = config.server.data_dir
+    nearest = next(filter(os.path.exists, [folder, *folder.parents]))
+    if not nearest.is_dir():
+        yield Finding("fault", "server.data_dir", f"{nearest} is not a folder")
+    elif not os.access(nearest, os.W_OK):
+        yield Finding(
+            "warning", "server.data_dir", f"this user cannot write to {nearest}; the daemon's user must"
+        )
+
+
+def _check_templates(config: Config) -> list[Finding]:
+    try:
+        build_renderer(config)
+        files, faults = read_template_files(config)
+    except StartError as error:
+        return [Finding("fault", "templates", str(error))]
+    findings = [Finding("fault", "templates", fault) for fault in faults.values()]
+    if config.server.templates_dir and not faults:
+        findings.append(
+            Finding("ok", "templates", f"{counted(len(files), 'file')} in {config.server.templates_dir}")
+        )
+    return findings
+
+
+def _doubts(config: Config, providers: Providers) -> Iterator[tuple[str, str]]:
+    """What is allowed, but seldom meant."""
+    usable = config.usable_channels
+    if not usable:
+        yield "providers", "no channel has a provider, so every send will be refused"
+    in_use = {name for channel in CHANNELS for name in config.providers_of(channel)}
+    for name, table in config.providers.items():
+        if name not in in_use:
+            yield (
+                f"providers.{name}",
+                "no channel uses it; name it in the `providers` of a [channels.NAME] table",
+            )
+        if providers[name].has_hook and not config.server.public_url:
+            yield f"providers.{name}", "its receipts cannot arrive until server.public_url is set"
+        is_clear = getattr(table, "tls", None) == "none" and getattr(table, "username", None)
+        if is_clear and getattr(table, "host", "") not in ("localhost", "127.0.0.1", "::1"):
+            yield f"providers.{name}", 'with tls = "none", the password crosses the network in clear text'
+    for name, category in config.categories.items():
+        if lacking := [
+            channel for channel in category.channels or category.fallback or () if channel not in usable
+        ]:
+            yield f"categories.{name}", f"there is no provider for {' or '.join(lacking)}"
+    optional = [
+        name for name, category in config.categories.items() if name != GENERAL and not category.required
+    ]
+    if optional and "email" in usable and not config.server.public_url:
+        yield "server.public_url", f"not set, so mail has no unsubscribe link in: {', '.join(optional)}"
+    if config.server.only_to is not None:
+        yield "server.only_to", f"everyone is suppressed but: {', '.join(config.server.only_to) or 'nobody'}"
+    for entry in config.api_keys:
+        if len(entry.key.get_secret_value()) < SHORTEST_GOOD_KEY:
+            yield (
+                "api_keys",
+                f"the key of {entry.name} could be guessed; make one with `openssl rand -hex 24`",
+            )
+
+
+def _test_recipient(config: Config, text: str) -> tuple[Channel, str]:
+    channel: Channel = "email" if "@" in text else "sms"
+    try:
+        address = clean_address(text, config.server.default_region)
+    except ValueError as error:
+        raise click.UsageError(f"--send-to: {error}") from None
+    if not allowed_in_staging(config.server.only_to, [address]):
+        raise click.UsageError(f"--send-to: {address} is not in the config's server.only_to")
+    return channel, address
+
+
+async def _try_providers(
+    config: Config, providers: Providers, test: tuple[Channel, str] | None
+) -> list[Finding]:
+    fitting = config.providers_of(test[0]) if test else []
+    trials = [
+        _try_provider(config, each, test if name in fitting else None) for name, each in providers.items()
+    ]
+    findings = list(await asyncio.gather(*trials))
+    if test and not fitting:
+        findings.append(Finding("fault", "--send-to", f"{test[0]} has no provider"))
+    return findings
+
+
+async def _try_provider(config: Config, provider: Provider[Any], test: tuple[Channel, str] | None) -> Finding:
+    kind, patience = provider.settings.type, 2 * provider.settings.timeout
+    subject = provider.name if kind == "callback" else f"providers.{provider.name}"
+    if kind == "sandbox":
+        return Finding("warning", subject, "a sandbox: it keeps messages for viewing, and sends nothing")
+    try:
+        async with asyncio.timeout(patience):
+            # The send is the better test, and a key may be allowed to do nothing else.
+            if test:
+                return Finding("ok", subject, f"{kind}: {await _send_test(config, provider, *test)}")
+            await provider.probe()
+        return Finding("ok", subject, f"{kind}: passed its probe")
+    except Failure as failure:
+        problem = failure.words
+    except Refusal as refusal:
+        problem = refusal.detail
+    except TimeoutError:
+        problem = f"no answer within {format_duration(patience)}"
+    except Exception as error:  # a third party's provider; its text could hold a secret
+        problem = f"raised {type(error).__name__}"
+    finally:
+        await provider.close()
+    return Finding("fault", subject, f"{kind}: {problem}")
+
+
+async def _send_test(config: Config, provider: Provider[Any], channel: Channel, address: str) -> str:
+    test_id = f"{new_id(provider.clock.now())}-1"
+    message = Message(id=test_id, channel=channel, address=address)
+    message.body = f"This is a test from notifyd check, sent through {provider.name}."
+    if channel == "email":
+        message.subject = f"notifyd test through {provider.name}"
+        message.message_id = f"<{test_id}@{config.mail_domain}>"
+    provider.check(message)
+    async with provider.connection() as send:
+        ref = await send(message)
+    return f"took a test message for {address}" + (f", as {ref}" if ref else "")

@@ -1,0 +1,122 @@
+"""`notifyd serve --dev`: a daemon to try things on, which shows messages instead of sending them."""
+
+import asyncio
+import json
+import shlex
+import socket
+import tomllib
+from contextlib import suppress
+from functools import partial
+
+from notifyd import daemon, locations
+from notifyd.cli.exits import Stop
+from notifyd.cli.finding import find_daemon
+from notifyd.cli.output import say, visible
+from notifyd.cli.setup_files import KEY_FILE, create, new_key, own_command
+from notifyd.config import Config, parse_config
+from notifyd.config.schema import Server
+from notifyd.core import Core
+from notifyd.errors import StartError
+from notifyd.intake.users import DeviceFields, UserFields, register_device, save_user
+from notifyd.model import Delivery
+from notifyd.providers.sandbox import Sandbox
+from notifyd.store import users
+
+DEMO_USER = "demo"
+MOST_SHOWN = 4000  # characters of a body
+
+
+def serve_dev(listen: tuple[str, int] | None) -> None:
+    greetings = []  # the loop keeps no hold on a task
+
+    def on_ready(running: daemon.Daemon) -> None:
+        core = running.services.core
+        core.watchers.append(partial(_show_message, core))
+        greetings.append(asyncio.create_task(_greet(core)))
+
+    daemon.serve(_dev_config(*(listen or Server.model_fields["listen"].default)), on_ready)
+
+
+def _dev_config(host: str, port: int) -> Config:
+    folder = locations.dev_folder()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    create(folder / KEY_FILE, new_key() + "\n", private=True)
+    # public_url has to hold the port, so it must be known before the daemon listens.
+    try:
+        with socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        ) as trial:
+            port = trial.getsockname()[1]
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise StartError(f"cannot listen on {host}:{port}: {cause}; choose another with --listen") from None
+
+    def with_port(name: str) -> str:
+        return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+
+    text = "\n".join(
+        (locations.SHIPPED_CONF / name).read_text("utf-8") for name in ("dev.toml", "categories.toml")
+    )
+    tables = tomllib.loads(text)
+    tables["server"] |= {
+        "listen": with_port(host),
+        "public_url": "http://" + with_port({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)),
+        "templates_dir": str(locations.EXAMPLE_TEMPLATES),
+    }
+    return parse_config(tables, folder.absolute())
+
+
+async def _greet(core: Core) -> None:
+    if not await users.get(core.db.lookups, DEMO_USER):
+        fields = UserFields(name="Demo", email="demo@example.com", phone="+12025550100")
+        await save_user(core, DEMO_USER, fields, is_patch=False)
+        await register_device(core, DEMO_USER, DeviceFields(platform="fcm", token="demo-phone:" + "0" * 140))
+    url, key = core.config.server.public_url, core.config.api_keys[0].key.get_secret_value()
+    command = own_command()
+    if not _is_found_by_clients():
+        command = f"NOTIFYD_URL={shlex.quote(url or '')} NOTIFYD_API_KEY={shlex.quote(key)} {command}"
+    request = {"user_id": DEMO_USER, "template_id": "payment_failed"}
+    data = {"amount": 12.5, "currency": "USD", "url": "https://example.com/billing"}
+    curl = [f"{url}/api/v1/notifications", "-H", f"Authorization: Bearer {key}"]
+    curl += ["-H", "Content-Type: application/json", "-d", json.dumps({**request, "data": data})]
+    say(
+        f"""
+notifyd is running at {url} for development. Messages are shown here; none is really sent.
+
+  API key  {key}
+  Data     {core.config.server.data_dir}
+
+Try these in another terminal:
+
+  {command} send --user {DEMO_USER} -s Hello 'It works.'
+
+  curl {shlex.join(curl)}
+"""
+    )
+
+
+def _is_found_by_clients() -> bool:
+    try:
+        return find_daemon().is_dev
+    except Stop:
+        return False
+
+
+def _show_message(core: Core, delivery: Delivery) -> None:
+    sandbox = core.providers.get(delivery.provider or "")
+    if delivery.status != "sent" or not isinstance(sandbox, Sandbox):
+        return
+    message = next((kept for _, kept in reversed(sandbox.messages) if kept.id == delivery.id), None)
+    if message is None:
+        return
+    to = message.address[:24] + "..." if message.channel == "push" else message.address
+    body = (message.body or message.html or "").rstrip()
+    parts = [
+        visible(f"Subject: {message.subject}") if message.subject else "",
+        "(Its category is sensitive, so the content is not shown.)" if message.sensitive else "",
+        body if len(body) <= MOST_SHOWN else f"{body[:MOST_SHOWN]}\n[...]",
+        *(f"Attached: {file.filename}, {file.size:,} bytes" for file in message.attachments),
+    ]
+    with suppress(OSError):  # a closed stdout must not disturb deliveries
+        say(visible(f"--- {message.channel} to {to} ({delivery.id})"))
+        say("\n\n".join(filter(None, parts)) + "\n", indent="    ")

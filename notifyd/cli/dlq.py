@@ -1,0 +1,190 @@
+"""`notifyd dlq`."""
+
+from typing import IO, Any
+
+import click
+
+from notifyd import wording
+from notifyd.cli import options
+from notifyd.cli.client import Client, Json, given, route
+from notifyd.cli.exits import Exit, Stop
+from notifyd.cli.output import complain, counted, local_time, print_fields, print_json, print_table, say
+from notifyd.cli.status import print_notification, short_address
+from notifyd.units import HOUR
+
+all_option = click.option("--all", "everything", is_flag=True, help="Every dead letter.")
+
+
+@click.group(short_help="Inspect, fix, replay and drop dead letters.")
+def dlq() -> None:
+    """Dead letters are deliveries that notifyd gave up on, kept for you to fix and replay.
+
+    \b
+    Examples:
+      notifyd dlq list
+      notifyd dlq fix ID --to ana@example.com --replay
+      notifyd dlq replay --reason lifetime_used_up
+    """
+
+
+@dlq.command("list")
+@options.filter_options
+@options.limit_option
+@options.json_option
+def list_letters(limit: int, as_json: bool, **filters: Any) -> None:
+    """List dead letters, oldest first.
+
+    \b
+    Example:
+      notifyd dlq list --channel email --since 1d
+    """
+    letters = Client().collect("/dlq", "deliveries", limit, filters)
+    if as_json:
+        print_json(letters)
+        return
+    rows = [
+        (local_time(d["created_at"]), d["id"], short_address(d), d["category"], d["reason"], d["last_error"])
+        for d in letters
+    ]
+    print_table(
+        ("accepted", "delivery", "to", "category", "reason", "error"), rows, if_empty="No dead letters."
+    )
+
+
+@dlq.command()
+@click.argument("letter_id", metavar="ID")
+@options.json_option
+def show(letter_id: str, as_json: bool) -> None:
+    """Show a dead letter's history and content.
+
+    \b
+    Example:
+      notifyd dlq show ID
+    """
+    client = Client()
+    letter = client.get(route("dlq", _delivery_id(client, letter_id)))
+    view = client.get(route("notifications", letter["notification_id"]))
+    if as_json:
+        print_json(letter | {name: view[name] for name in ("template_id", "content", "data", "attachments")})
+        return
+    print_notification(view, only_delivery=letter["id"])
+    content = view["content"] or {}
+    if data := view["data"] or content.get("data"):
+        say()
+        print_fields({"Data": data})
+    if body := content.get("body") or content.get("html"):
+        say("\nBody")
+        say(body.rstrip(), indent="  ")
+
+
+@dlq.command()
+@click.argument("letter_id", metavar="ID")
+@click.option("--to", metavar="ADDRESS", help="A new email address or phone number.")
+@click.option("-s", "--subject", help="A new subject.")
+@click.option("--body", help="A new body.")
+@options.data_options
+@click.option("--replay", "then_replay", is_flag=True, help="Replay it once it is fixed.")
+@options.json_option
+def fix(
+    letter_id: str,
+    to: str | None,
+    subject: str | None,
+    body: str | None,
+    pairs: tuple[tuple[str, Any], ...],
+    data_file: IO[bytes] | None,
+    then_replay: bool,
+    as_json: bool,
+) -> None:
+    """Give a dead letter a new address, content or data.
+
+    \b
+    Examples:
+      notifyd dlq fix ID --to ana@example.com
+      notifyd dlq fix ID -d carrier=DHL --replay
+    """
+    change = given(
+        to=None if to is None else options.address_field(to),
+        content=given(subject=subject, body=body) or None,
+        data=options.gather_data(pairs, data_file),
+    )
+    if not change:
+        raise click.UsageError("say what to change: --to, --subject, --body or --data")
+    client = Client()
+    letter = client.call("PATCH", route("dlq", _delivery_id(client, letter_id)), change)
+    if then_replay:
+        _apply(client, "replay", "replayed", {"ids": [letter["id"]]}, as_json)
+    elif as_json:
+        print_json(letter)
+    else:
+        say(f"Fixed. Send it with: notifyd dlq replay {letter['id']}")
+
+
+@dlq.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@all_option
+@options.filter_options
+@options.json_option
+def replay(ids: tuple[str, ...], everything: bool, as_json: bool, **filters: Any) -> None:
+    """Queue dead letters again: by id, by filter, or all.
+
+    \b
+    Examples:
+      notifyd dlq replay ID
+      notifyd dlq replay --provider relay --since 1d
+      notifyd dlq replay --all
+    """
+    chosen = _selection(ids, everything, filters)
+    _apply(Client(), "replay", "replayed", chosen, as_json)
+
+
+@dlq.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@all_option
+@options.filter_options
+@options.yes_option
+@options.json_option
+def drop(ids: tuple[str, ...], everything: bool, yes: bool, as_json: bool, **filters: Any) -> None:
+    """Give dead letters up for good: by id, by filter, or all.
+
+    \b
+    Examples:
+      notifyd dlq drop ID
+      notifyd dlq drop --category marketing --until 7d
+    """
+    chosen = _selection(ids, everything, filters)
+    if not ids:
+        options.confirm("Dropped letters cannot be replayed. Drop all that match?", yes)
+    _apply(Client(), "drop", "dropped", chosen, as_json)
+
+
+def _delivery_id(client: Client, typed: str) -> str:
+    """A notification's id, as `send` printed it, stands for its one dead letter."""
+    if "-" in typed:
+        return typed
+    view = client.get(route("notifications", typed))
+    ids: list[str] = [d["id"] for d in view["deliveries"] if d["status"] in ("dlq", "failed")]
+    if not ids:
+        state = wording.describe_status(view["status"], view["reason"])
+        raise Stop(Exit.REFUSED, f"{typed} has no dead letter ({state})")
+    if len(ids) > 1:
+        raise Stop(Exit.REFUSED, f"{typed} has several dead letters; name one of {', '.join(ids)}")
+    return ids[0]
+
+
+def _selection(ids: tuple[str, ...], everything: bool, filters: Json) -> Json:
+    chosen = given(**filters, all=everything or None)
+    if bool(ids) == bool(chosen):
+        raise click.UsageError("choose dead letters by their ids, or else with filters or --all")
+    return chosen or {"ids": list(ids)}
+
+
+def _apply(client: Client, action: str, done: str, chosen: Json, as_json: bool) -> None:
+    tally = client.call("POST", f"/dlq/{action}", chosen, timeout=HOUR)  # there may be millions
+    if as_json:
+        print_json(tally)
+    else:
+        say(f"{done.capitalize()} {counted(tally[done], 'dead letter')}.")
+        for skipped in tally["skipped"]:
+            complain(f"skipped {skipped['id']}: {skipped['reason']}")
+    if tally["skipped"]:
+        raise Stop(Exit.REFUSED)

@@ -1,0 +1,140 @@
+"""Which daemon a client command talks to, and which config file the others read.
+
+The choice rests on what is set up, never on what answers now. Otherwise a real message would go to a
+sandbox that happens to be running while the real daemon restarts.
+"""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from notifyd import locations
+from notifyd.cli.exits import Exit, Stop
+
+# Unlike Path.exists, this does not raise inside a folder that we may not enter.
+_exists = os.path.exists
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    url: str | None = None
+    key: str | None = field(default=None, repr=False)
+    sockets: tuple[Path, ...] = ()  # the places where one daemon may listen
+    is_dev: bool = False
+
+    def __str__(self) -> str:
+        return self.url or " or ".join(map(str, self.sockets))
+
+
+def find_config(given: Path | None) -> Path:
+    if given:
+        return given
+    if _exists(locations.CONFIG_NAME):
+        return Path(locations.CONFIG_NAME)
+    if _exists(locations.SYSTEM_CONFIG.parent):
+        return locations.SYSTEM_CONFIG
+    raise Stop(
+        Exit.CONFIG,
+        f"there is no {locations.CONFIG_NAME} here or in {locations.SYSTEM_CONFIG.parent}. Write one with "
+        "`notifyd init`, name one with --config, or try `notifyd serve --dev`",
+    )
+
+
+def find_daemon() -> Target:
+    env = os.environ
+    if url := env.get("NOTIFYD_URL"):
+        return _over_http(url, env.get("NOTIFYD_API_KEY"), "NOTIFYD_URL", "NOTIFYD_API_KEY")
+    if socket := env.get("NOTIFYD_SOCKET"):
+        return Target(sockets=(Path(socket),))
+    if config := env.get("NOTIFYD_CONFIG"):
+        return _of_config(Path(config))
+    for path in filter(_exists, locations.client_configs()):
+        return _of_client_config(path)
+    if _exists(locations.CONFIG_NAME):
+        return _of_config(Path(locations.CONFIG_NAME))
+    # The folders stay while a daemon restarts, though its socket goes.
+    if any(_exists(path.parent) for path in (locations.SYSTEM_CONFIG, *locations.SYSTEM_SOCKETS)):
+        if os.access(locations.SYSTEM_CONFIG, os.R_OK):
+            return _of_config(locations.SYSTEM_CONFIG)
+        return Target(sockets=locations.SYSTEM_SOCKETS)
+    if _exists(locations.dev_folder()):
+        return Target(sockets=(locations.dev_folder() / locations.SOCKET_NAME,), is_dev=True)
+    raise Stop(
+        Exit.UNREACHABLE,
+        "found no daemon. Start one with `notifyd serve`, or say where it is: set NOTIFYD_CONFIG to its "
+        "config file, or NOTIFYD_URL and NOTIFYD_API_KEY",
+    )
+
+
+def _of_config(path: Path) -> Target:
+    """Only these two keys are read, so the secrets that the file names need not be ours to see."""
+    server = _read_toml(path).get("server", {})
+    if not isinstance(server, dict):
+        raise Stop(Exit.CONFIG, f"{path}: server: should be a table")
+    if "socket" in server:
+        return Target(sockets=(_beside(path, server["socket"], "server.socket"),))
+    folder = _beside(path, server.get("data_dir", locations.DEFAULT_DATA_DIR), "server.data_dir")
+    return Target(sockets=(folder / locations.SOCKET_NAME,))
+
+
+def _of_client_config(path: Path) -> Target:
+    table = _read_toml(path)
+    if unknown := sorted(table.keys() - {"url", "key"}):
+        raise Stop(Exit.CONFIG, f"{path}: {unknown[0]}: unknown key; allowed: url, key")
+    key = table.get("key", os.environ.get("NOTIFYD_API_KEY"))
+    match key:
+        case {"file": name, **rest} if not rest:
+            key = _read_text(_beside(path, name, "key.file"))
+        case {"env": str(name), **rest} if not rest:
+            if not (key := os.environ.get(name)):
+                raise Stop(Exit.CONFIG, f"{path}: key: the environment variable {name} is not set")
+        case str() | None:
+            pass
+        case _:
+            raise Stop(Exit.CONFIG, f'{path}: key: use a string, {{ file = "..." }} or {{ env = "..." }}')
+    return _over_http(str(table.get("url", "")), key, f"{path}: url", f"{path}: key")
+
+
+def _over_http(url: str, key: str | None, url_source: str, key_source: str) -> Target:
+    url, key = url.strip().rstrip("/").removesuffix("/api/v1"), (key or "").strip()
+    try:
+        parts = urlsplit(url)
+        is_url = (
+            parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
+        )
+    except ValueError:
+        is_url = False
+    if not (is_url and url.isascii() and url.isprintable()) or any(mark in url for mark in " ?#@"):
+        raise Stop(
+            Exit.CONFIG,
+            f'{url_source}: use a URL such as "http://127.0.0.1:8470" or "https://example.com/notify"',
+        )
+    if not (key and key.isprintable()):
+        raise Stop(Exit.CONFIG, f"{key_source}: set it to one of the daemon's [[api_keys]], on one line")
+    return Target(url, key)
+
+
+def _beside(config: Path, value: object, name: str) -> Path:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise Stop(Exit.CONFIG, f"{config}: {name}: use a path in quotes")
+    return config.absolute().parent / os.path.expanduser(value)  # noqa: PTH111
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(_read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise Stop(Exit.CONFIG, f"{path} is not valid TOML: {error}") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise Stop(Exit.CONFIG, f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise Stop(Exit.CONFIG, f"{path} is not UTF-8 text; save it as UTF-8") from None

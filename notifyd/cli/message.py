@@ -1,0 +1,57 @@
+"""A message's content and attachments, from `notifyd send`'s arguments and stdin."""
+
+import base64
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from notifyd.cli.exits import Exit, Stop
+from notifyd.cli.options import is_interactive
+from notifyd.cli.output import say
+
+# The daemon's own limits, known here so that an endless input is never read to its end.
+MB = 1024 * 1024
+MOST_BODY_BYTES = MB
+MOST_ATTACHMENT_BYTES = 25 * MB
+OPENING_LENGTH = 4000  # of an input that goes as an attachment
+
+
+def read_stdin() -> bytes:
+    if is_interactive():
+        say("Type the message, then Ctrl-D on a line of its own.", err=True)
+    content = sys.stdin.buffer.read(MOST_ATTACHMENT_BYTES + 1) if sys.stdin else b""
+    if len(content) > MOST_ATTACHMENT_BYTES:
+        raise Stop(Exit.REFUSED, "the input is over the limit of 25 MB; shorten it, as with `tail -c 20M`")
+    return content
+
+
+def read_attachments(paths: Sequence[Path]) -> list[dict[str, str]]:
+    files, room = [], MOST_ATTACHMENT_BYTES
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                content = file.read(room + 1)
+        except OSError as error:
+            raise click.UsageError(f"--attach: cannot read {path}: {error.strerror}") from None
+        if (room := room - len(content)) < 0:
+            raise Stop(Exit.REFUSED, f"--attach: with {path}, the attachments are over the limit of 25 MB")
+        files.append(_attachment(path.name, content))
+    return files
+
+
+def body_or_attachment(raw: bytes, *, is_html: bool) -> tuple[dict[str, Any], list[dict[str, str]]]:
+    """The `content` for this input, and the attachment that holds it if it is too long for a body."""
+    text = raw.decode("utf-8-sig", errors="replace")
+    if len(text.encode()) <= MOST_BODY_BYTES:
+        return {"html" if is_html else "body": text} if text else {}, []
+    name, kind = ("message.html", "text/html") if is_html else ("message.txt", "text/plain")
+    note = f"[The message is {len(raw) / MB:.1f} MB long. All of it is in the attachment {name}.]\n"
+    body = note if is_html else f"{text[:OPENING_LENGTH]}\n\n{note}"
+    return {"body": body}, [{**_attachment(name, raw), "content_type": f"{kind}; charset=utf-8"}]
+
+
+def _attachment(name: str, content: bytes) -> dict[str, str]:
+    return {"filename": name, "content": base64.b64encode(content).decode()}

@@ -1,0 +1,160 @@
+"""Options and kinds of value that several commands share."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import IO, Any, NoReturn, TypeVar
+
+import click
+
+from notifyd.units import format_time, parse_duration, parse_time
+from notifyd.vocabulary import CHANNELS
+
+CommandT = TypeVar("CommandT", bound=Callable[..., Any])
+
+MOST_DATA_FILE_BYTES = 4 * 1024 * 1024  # room for the daemon's 256 KB, however it is indented
+
+
+def duration(text: str) -> float:
+    return parse_duration(text)
+
+
+def future_time(text: str) -> str | None:
+    return _read_time(text, 1)
+
+
+def past_time(text: str) -> str | None:
+    return _read_time(text, -1)
+
+
+def _read_time(text: str, direction: int) -> str | None:
+    """A time with an offset, a local one, the next or last such time of day, or a duration from now."""
+    text = text.strip()
+    with suppress(ValueError, OverflowError):
+        if of_day := re.fullmatch(r"(\d\d?):(\d\d)(?::(\d\d))?", text):
+            hour, minute, second = (int(part or 0) for part in of_day.groups())
+            moment = datetime.now().replace(hour=hour, minute=minute, second=second, microsecond=0)
+            if (moment.timestamp() - time.time()) * direction < 0:
+                moment += timedelta(days=direction)
+            return format_time(moment.timestamp())
+        if re.match(r"\d{4}-\d\d-\d\d", text):
+            return format_time(parse_time(datetime.fromisoformat(text.upper()).astimezone().isoformat()))
+        if text[-1:].isalpha():  # a bare 0900 or 20300131 could be either
+            return format_time(time.time() + direction * parse_duration(text.removeprefix("+")))
+    raise ValueError(
+        'use a duration such as "10m", a local time such as "09:00" or "2030-01-31 09:00", or RFC 3339'
+    )
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    """KEY=TEXT, or KEY:=JSON."""
+    key, equals, value = text.partition("=")
+    if not (equals and key.removesuffix(":")):
+        raise ValueError("use KEY=TEXT, or KEY:=JSON for a number, a list or an object")
+    return (key[:-1], _parse_json(value, key[:-1])) if key.endswith(":") else (key, value)
+
+
+def read_json_object(file: IO[bytes], option: str) -> dict[str, Any]:
+    content = file.read(MOST_DATA_FILE_BYTES + 1)
+    try:
+        if len(content) > MOST_DATA_FILE_BYTES:
+            raise ValueError("the file is far over the limit of 256 KB")
+        if not isinstance(value := _parse_json(content, "the file"), dict):
+            raise ValueError('the file should hold one JSON object, such as {"order_id": 123}')
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint=option) from None
+    return value
+
+
+def gather_data(pairs: Iterable[tuple[str, Any]], file: IO[bytes] | None) -> dict[str, Any] | None:
+    """What `data_options` were given."""
+    return {**(read_json_object(file, "--data-file") if file else {}), **dict(pairs)} or None
+
+
+def _parse_json(text: str | bytes, what: str) -> Any:
+    def refuse(word: str) -> NoReturn:
+        raise ValueError(f"{word} is not a JSON value")
+
+    try:
+        return json.loads(text, parse_constant=refuse)
+    except UnicodeDecodeError:
+        raise ValueError(f"{what} is not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:
+        raise ValueError(f"{what} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise ValueError(f"{what} is nested deeper than 32 levels") from None
+
+
+def address_field(address: str) -> dict[str, str]:
+    """The API's `to`."""
+    is_phone = "@" not in address and any(character.isdigit() for character in address)
+    return {"phone" if is_phone else "email": address}
+
+
+def is_interactive() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Only a person is asked: a script means what it says."""
+    if not yes and is_interactive():
+        click.confirm(question, abort=True, err=True)
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[CommandT], CommandT]:
+    def apply(command: CommandT) -> CommandT:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+limit_option = click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(0),
+    metavar="N",
+    default=50,
+    help="Show at most so many: 50, or 0 for all.",
+)
+config_option = click.option(
+    "--config",
+    "config_path",
+    envvar="NOTIFYD_CONFIG",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    help="Else NOTIFYD_CONFIG, ./notifyd.toml or /etc/notifyd/notifyd.toml.",
+)
+data_options = _together(
+    click.option(
+        "-d",
+        "--data",
+        "pairs",
+        type=assignment,
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="A template's variable. KEY:=JSON gives a number, a list or an object.",
+    ),
+    click.option(
+        "--data-file", type=click.File("rb"), metavar="FILE", help="Variables as a JSON object; - is stdin."
+    ),
+)
+# Named as the API names them.
+filter_options = _together(
+    click.option("--user", "user_id", metavar="ID", help="Only this user's."),
+    click.option("--to", metavar="ADDRESS", help="Only to this address or number."),
+    click.option("--channel", type=click.Choice([*CHANNELS, "callback"]), help="Only on this channel."),
+    click.option("--category", metavar="NAME", help="Only in this category."),
+    click.option("--template", "template_id", metavar="ID", help="Only from this template."),
+    click.option("--reason", metavar="REASON", help="Only with this reason, such as refused."),
+    click.option("--provider", metavar="NAME", help="Only through this provider."),
+    click.option("--since", type=past_time, metavar="TIME", help="Accepted since: 2h, 09:00, 2030-01-31."),
+    click.option("--until", type=past_time, metavar="TIME", help="Accepted before."),
+)

@@ -1,0 +1,55 @@
+"""`notifyd queue`."""
+
+import click
+
+from notifyd import wording
+from notifyd.cli import options
+from notifyd.cli.client import Client, Json
+from notifyd.cli.output import local_time, print_json, print_table, say
+from notifyd.units import format_duration
+
+COUNTS = ("queued", "sending", "sent", "delivered", "failed", "dlq")
+
+
+@click.group(invoke_without_command=True, short_help="Show what waits, and how the providers are doing.")
+@options.json_option
+@click.pass_context
+def queue(context: click.Context, as_json: bool) -> None:
+    """Show what waits in each lane, and how each provider is doing.
+
+    \b
+    Examples:
+      notifyd queue
+      notifyd queue --json | jq '[.lanes[].counts.queued] | add'
+    """
+    if context.invoked_subcommand:
+        return
+    state = Client().get("/queue")
+    if as_json:
+        print_json(state)
+        return
+    if state["paused"]:
+        say(f"Paused: {', '.join(state['paused'])}\n")
+    used = [_lane_row(lane) for lane in state["lanes"] if any(lane["counts"].values())]
+    print_table(("lane", *COUNTS, "oldest", "waiting because"), used, if_empty="Nothing has been queued yet.")
+    say()
+    print_table(
+        ("provider", "type", "state", "rate", "quota used", "trouble"),
+        map(_provider_row, state["providers"]),
+        if_empty="The config has no provider, so nothing can be sent.",
+    )
+
+
+def _lane_row(lane: Json) -> tuple[object, ...]:
+    oldest = None if lane["oldest_seconds"] is None else format_duration(lane["oldest_seconds"])
+    counts = (f"{lane['counts'][status]:,}" for status in COUNTS)
+    return lane["lane"], *counts, oldest, wording.explain_reason(lane["waiting_for"])
+
+
+def _provider_row(provider: Json) -> tuple[object, ...]:
+    state = {"closed": "working", "open": "down", "half_open": "on trial"}[provider["breaker"]]
+    trouble = provider["last_error"]
+    if provider["paused_until"]:
+        state, trouble = "paused", f"until {local_time(provider['paused_until'])}: {trouble}"
+    quotas = ", ".join(f"{quota['used']} of {quota['quota']}" for quota in provider["quotas"])
+    return provider["name"], provider["type"], state, provider["rate"], quotas, trouble

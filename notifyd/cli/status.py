@@ -1,0 +1,71 @@
+"""`notifyd status`."""
+
+import click
+
+from notifyd import wording
+from notifyd.cli import options
+from notifyd.cli.client import Client, Json, route
+from notifyd.cli.output import local_time, print_fields, print_json, say, visible
+
+
+@click.command(short_help="Tell what became of a notification, step by step.")
+@click.argument("notification_id", metavar="ID")
+@options.json_option
+def status(notification_id: str, as_json: bool) -> None:
+    """Tell what became of a notification: each wait, attempt and receipt, in local time.
+
+    \b
+    Examples:
+      notifyd status ID
+      notifyd status ID --json | jq -r .status
+      notifyd log --to ana@example.com      to find the id
+    """
+    view = Client().get(route("notifications", notification_id.strip()))
+    if as_json:
+        print_json(view)
+    else:
+        print_notification(view)
+
+
+def print_notification(view: Json, only_delivery: str | None = None) -> None:
+    print_fields(
+        {
+            "Notification": view["notification_id"],
+            "Status": view["status"],
+            "Reason": wording.explain_reason(view["reason"]),
+            "User": view["user_id"],
+            "Category": f"{view['category']} ({view['priority']} priority)",
+            "Template": view["template_id"],
+            "Campaign": view["campaign_id"],
+            "In digest": view["digest_id"],
+            "Subject": (view["content"] or {}).get("subject"),
+            "Attachments": ", ".join(file["filename"] for file in view["attachments"] or ()),
+            "Sent by": view["caller"],
+        }
+    )
+    for delivery in view["deliveries"]:
+        if only_delivery in (None, delivery["id"]):
+            say()
+            _print_delivery(delivery)
+    for channel, reason in view["skipped"].items():
+        say(f"\nNo {channel}: {wording.explain_reason(reason)}")
+
+
+def _print_delivery(delivery: Json) -> None:
+    to = f" to {short_address(delivery)}" if delivery["address"] else ""
+    say(visible(f"{delivery['channel']}{to} ({delivery['id']}): {delivery['status']}"))
+    for event in delivery["history"]:
+        say(visible(f"  {local_time(event['at'])}  {wording.describe_event(event, local_time)}"))
+    if delivery["status"] == "queued":
+        now = wording.describe_status("queued", delivery["reason"])
+        if delivery["last_error"]:
+            now += f" ({delivery['last_error']})"
+        say(visible(f"  {'now':19}  {now}"))
+    if delivery["provider_ref"]:
+        say(visible(f"  Known to {delivery['provider']} as {delivery['provider_ref']}"))
+
+
+def short_address(delivery: Json) -> str:
+    """A push token can be hundreds of characters long."""
+    address: str = delivery["address"] or ""
+    return f"{address[:24]}..." if delivery["channel"] == "push" and len(address) > 27 else address

@@ -1,0 +1,178 @@
+"""`notifyd templates`."""
+
+from typing import IO, Any
+
+import click
+
+from notifyd.cli import options
+from notifyd.cli.client import Client, Json, given, route
+from notifyd.cli.exits import Exit, Stop
+from notifyd.cli.output import counted, local_time, print_fields, print_json, print_table, say
+from notifyd.vocabulary import CHANNELS
+
+id_argument = click.argument("template_id", metavar="ID")
+locale_option = click.option("--locale", metavar="LOCALE", help="Such as es or pt-BR.")
+
+
+@click.group(short_help="List, show, preview and roll back templates.")
+def templates() -> None:
+    """The templates in service. After editing their files, run `notifyd reload`.
+
+    \b
+    Examples:
+      notifyd templates list
+      notifyd templates preview order_shipped --locale es
+    """
+
+
+@templates.command("list")
+@options.json_option
+def list_templates(as_json: bool) -> None:
+    """List the templates, with a line for each locale.
+
+    \b
+    Example:
+      notifyd templates list
+    """
+    found = Client().get("/templates")["templates"]
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        (t["id"], t["locale"], t["version"], t["category"], ", ".join(t["channels"]), t["origin"])
+        for t in found
+    ]
+    print_table(
+        ("template", "locale", "version", "category", "channels", "from"), rows, if_empty="No templates."
+    )
+
+
+@templates.command()
+@id_argument
+@locale_option
+@click.option("--version", type=int, help="An earlier version.")
+@options.json_option
+def show(template_id: str, locale: str | None, version: int | None, as_json: bool) -> None:
+    """Show a template's source.
+
+    \b
+    Example:
+      notifyd templates show login_code --locale es
+    """
+    found = Client().get(route("templates", template_id), locale=locale, version=version)
+    if as_json:
+        print_json(found)
+        return
+    print_fields(
+        {
+            "Template": found["id"],
+            "Locale": found["locale"],
+            "Version": f"{found['version']}, {_change(found)}, {local_time(found['created_at'])}",
+            "Category": found["category"],
+            "Sample": found["sample"],
+        }
+    )
+    for channel in CHANNELS:
+        for part, text in (found[channel] or {}).items():
+            say(f"\n{channel}.{part}")
+            say(text.rstrip(), indent="  ")
+
+
+@templates.command()
+@id_argument
+@options.data_options
+@click.option("--user", "user_id", metavar="ID", help="Render it for this user.")
+@locale_option
+@click.option("--channel", type=click.Choice(CHANNELS), help="Only this channel.")
+@click.option("--html", is_flag=True, help="Print only the mail's HTML.")
+@options.json_option
+def preview(
+    template_id: str,
+    pairs: tuple[tuple[str, Any], ...],
+    data_file: IO[bytes] | None,
+    html: bool,
+    as_json: bool,
+    **as_they_are: Any,
+) -> None:
+    """Render a template from your data, or else from its sample.
+
+    \b
+    Examples:
+      notifyd templates preview order_shipped -d order_id=123 --user u7
+      notifyd templates preview receipt --html > receipt.html
+    """
+    request = given(**as_they_are, data=options.gather_data(pairs, data_file))
+    rendered = Client().call("POST", route("templates", template_id, "preview"), request)
+    email, sms, push = rendered["email"], rendered["sms"], rendered["push"]
+    if as_json:
+        print_json(rendered)
+    elif html:
+        if not (email and email["html"]):
+            raise Stop(Exit.REFUSED, f"{template_id} gives no HTML mail")
+        say(email["html"])
+    elif not (email or sms or push):
+        raise Stop(Exit.REFUSED, f"{template_id} has no part for that channel")
+    else:
+        if email:
+            _print_part(f"email: {email['subject']}", email["text"] or "(HTML only; see it with --html)")
+        if sms:
+            over = (
+                f", over the limit of {sms['max_segments']}" if sms["segments"] > sms["max_segments"] else ""
+            )
+            _print_part(f"sms: {counted(sms['segments'], 'segment')} in {sms['encoding']}{over}", sms["body"])
+        if push:
+            _print_part(f"push: {push['title']}", push["body"])
+
+
+@templates.command()
+@id_argument
+@options.limit_option
+@options.json_option
+def versions(template_id: str, limit: int, as_json: bool) -> None:
+    """List a template's versions, newest first.
+
+    \b
+    Example:
+      notifyd templates versions order_shipped
+    """
+    found = Client().collect(route("templates", template_id, "versions"), "versions", limit)
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        (each["version"], each["locale"], local_time(each["created_at"]), _change(each)) for each in found
+    ]
+    print_table(("version", "locale", "made", "how"), rows)
+
+
+@templates.command()
+@id_argument
+@click.argument("version", type=int)
+@options.json_option
+def rollback(template_id: str, version: int, as_json: bool) -> None:
+    """Put an earlier version back in service.
+
+    This is for templates stored through the API. For one in a file, change the file.
+
+    \b
+    Example:
+      notifyd templates rollback welcome 3
+    """
+    new = Client().call("POST", route("templates", template_id, "rollback"), {"version": version})
+    if as_json:
+        print_json(new)
+    else:
+        say(f"Version {version} of {template_id} is in service again, as version {new['version']}.")
+
+
+def _change(version: Json) -> str:
+    return (
+        "removed"
+        if version["removed"]
+        else {"file": "from a file", "api": "through the API"}[version["origin"]]
+    )
+
+
+def _print_part(heading: str, body: str) -> None:
+    say(heading)
+    say(body.rstrip() + "\n", indent="  ")

@@ -1,0 +1,138 @@
+"""Statuses, reasons and history events in plain words, for the command line and the dashboard.
+
+The input has the shape of the API's JSON. The output is plain text that may quote a vendor, so escape it.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from notifyd.units import format_duration
+
+STATUSES = {
+    "queued": "Waiting",
+    "sending": "Being sent",
+    "sent": "Sent",
+    "delivered": "Delivered",
+    "failed": "Failed",
+    "dlq": "Dead letter",
+    "suppressed": "Not sent",
+    "expired": "Expired",
+    "cancelled": "Cancelled",
+}
+
+REASONS = {
+    # Why it waits
+    "due": "it is next in line",
+    "scheduled": "it is scheduled for later",
+    "quiet_hours": "the recipient has quiet hours",
+    "fallback": "another channel is tried first",
+    "retry": "the last attempt failed",
+    "throttled": "the provider asked for a pause",
+    "provider_down": "the provider is not working",
+    "quota": "the provider's quota is used up",
+    "rate_limit": "the provider's rate limit was reached",
+    "connections": "all connections to the provider are in use",
+    "earlier_messages": "earlier messages go first",
+    "paused": "an operator has paused the channel",
+    "campaign_paused": "its campaign is paused",
+    "digest": "it is being gathered into a digest",
+    "interrupted": "the daemon stopped during the last attempt",
+    "daemon_stopped": "the daemon was not running",
+    "replayed": "an operator replayed it",
+    "cancel_asked": "a cancel came during the call, so it will not be retried",
+    # Sent and delivered
+    "accepted": "the provider took it",
+    "receipt": "the provider confirmed it",
+    "acknowledged": "the app confirmed it",
+    # Failed, and why an address is on the suppression list
+    "dead_address": "the address or device does not exist, or takes no messages",
+    "bounced": "it bounced, so the address is dead",
+    "undelivered": "the provider could not deliver it",
+    "stop": "the recipient replied STOP",
+    "operator": "an operator added it",
+    # Dead letters
+    "refused": "the message was refused",
+    "attempts_used_up": "every attempt failed",
+    "lifetime_used_up": "no provider took it within its lifetime",
+    "template_error": "its template could not be rendered",
+    "internal_error": "a fault in notifyd stopped it",
+    "poison": "the daemon crashed each time it was tried",
+    # Suppressed
+    "unsubscribed": "the recipient has unsubscribed",
+    "opted_out": "the recipient has switched this channel off",
+    "not_opted_in": "the recipient has not opted in to this category",
+    "suppression_list": "the address is on the suppression list",
+    "duplicate": "the same message was accepted a short while before",
+    "no_address": "the recipient has no address or device for this channel",
+    "no_provider": "the config has no provider for this channel",
+    "not_in_template": "the template has no part for this channel",
+    "only_to": "the recipient is not in the config's only_to",
+    # Expired and cancelled
+    "ttl": "its time to live ran out",
+    "cancelled": "a caller or an operator withdrew it",
+    "not_needed": "another channel reached the recipient",
+    "dropped": "an operator dropped the dead letter",
+    "campaign_cancelled": "its campaign was cancelled",
+    "user_erased": "the user was erased",
+}
+
+# The `reason` of these two events is a kind of failure or of receipt.
+FAILURES = {
+    "transient": "The attempt through {provider} failed",
+    "throttled": "{provider} asked for a pause",
+    "config": "{provider} refused our account or settings",
+    "dead": "{provider} said that the address is dead",
+    "bad": "The message could not go through {provider}",
+}
+RECEIPTS = {
+    "sent": "{provider} reported that it is on its way",
+    "delivered": "{provider} reported that it was delivered",
+    "undelivered": "{provider} reported that it could not be delivered",
+    "bounced": "{provider} reported a bounce",
+    "complaint": "{provider} reported a spam complaint",
+    "stop": "{provider} reported that the recipient replied STOP",
+    "start": "{provider} reported that the recipient replied START",
+}
+
+EVENTS = {
+    "accepted": "Accepted",
+    "attempt": "Trying {provider}",
+    "failover": "Moved to {provider}",
+    "interrupted": "The call to {provider} was cut off",
+    "address_changed": "The recipient's address has changed",
+    "cancel_asked": "A cancel came during the call, so it will not be retried",
+    "left_out": "Some of the history is left out",
+    "fixed": "An operator fixed it",
+    "replayed": "An operator replayed it",
+}
+
+
+def explain_reason(reason: str | None) -> str:
+    """A clause in lower case. One that is not known here, as from a newer daemon, is shown by its name."""
+    return REASONS.get(reason or "", (reason or "").replace("_", " "))
+
+
+def describe_status(status: str, reason: str | None) -> str:
+    """Such as "Not sent: the recipient has unsubscribed"."""
+    return _with_reason(STATUSES.get(status, status), reason)
+
+
+def describe_event(event: Mapping[str, Any], show_time: Callable[[str], str] = str) -> str:
+    """One entry of a delivery's `history`. `show_time` is given RFC 3339 times."""
+    name, reason = event["event"], event.get("reason")
+    provider = event.get("provider") or "the provider"
+    by_kind = {"attempt_failed": FAILURES, "receipt": RECEIPTS}.get(name, {})
+    if sentence := by_kind.get(reason or "") or EVENTS.get(name):
+        text = sentence.format(provider=provider)
+    elif name == "queued" and event.get("until"):
+        text = _with_reason(f"Waiting until {show_time(event['until'])}", reason)
+    elif name == "waited":
+        length = f" {format_duration(event['seconds'])}" if event.get("seconds") else ""
+        text = _with_reason(f"Waited{length}" + (f" for {provider}" if event.get("provider") else ""), reason)
+    else:
+        text = _with_reason(STATUSES.get(name) or name.replace("_", " ").capitalize(), reason)
+    return f"{text} ({event['detail']})" if event.get("detail") else text
+
+
+def _with_reason(text: str, reason: str | None) -> str:
+    return f"{text}: {explain_reason(reason)}" if reason else text
