@@ -1,6 +1,7 @@
 """A burst of 50 times the provider's rate, with `high` throughout."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from bench import load
@@ -27,12 +28,18 @@ def burst(seconds: int) -> Burst:
     batches, size = seconds * BATCHES_A_SECOND, OFFERED // BATCHES_A_SECOND
     with nginx() as sink, notifyd(http_provider(sink.port, rate=RATE)) as daemon:
         daemon.add_users()
-        queued, memory, began = 0, [], time.time()
-        with trickle(daemon, "sms") as urgent:
+        calls, memory, began = [], [], time.time()
+
+        def send() -> int:
+            queued = daemon.send_batch([load.order("sms") for _ in range(size)])
+            memory.append(daemon.process.memory())
+            return queued
+
+        with trickle(daemon, "sms") as urgent, ThreadPoolExecutor(8) as callers:
             for number in range(batches):
-                queued += daemon.send_batch([load.order("sms") for _ in range(size)])
-                memory.append(daemon.process.memory())
+                calls.append(callers.submit(send))
                 time.sleep(max(began + (number + 1) / BATCHES_A_SECOND - time.time(), 0))
+            queued = sum(call.result() for call in calls)
             pace = queued / (time.time() - began)
         growth = memory[-1] / memory[batches // 2]  # caches fill during the first half
         return Burst(queued / (batches * size), pace, growth, urgent.delays_at(sink))

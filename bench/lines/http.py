@@ -24,7 +24,7 @@ def best_workers(peer: queues.Queue, speed: str, seconds: int, report: Report) -
     """Which is best depends on the cores and the disk, so each gets a trial here."""
     trials = {workers: queues.rate(peer, workers, speed, seconds) for workers in peer.candidates}
     tried = ", ".join(f"{workers} {value:,.0f}/s" for workers, value in trials.items())
-    report.note(f"{speed} disk: {peer.name} gets the best of (processes x threads) {tried}")
+    report.note(f"{speed} disk: {peer.name} gets the best of (processes x threads + enqueuers) {tried}")
     return max(trials, key=trials.__getitem__)
 
 

@@ -31,13 +31,20 @@ def rate(seconds: int) -> float:
 
             with ThreadPoolExecutor(8) as callers:
                 list(callers.map(add_device, range(USERS)))
-            sent, began = 0, time.time()
-            while time.time() < began + seconds:
-                batch = [load.order(name, (sent + place) % USERS) for place, name in enumerate(BATCH)]
+
+            def send(first: int) -> None:
+                batch = [load.order(name, (first + place) % USERS) for place, name in enumerate(BATCH)]
                 if daemon.send_batch(batch) < len(batch):
                     raise Broken("part of a batch was not queued")
-                sent += len(batch)
-                sink.wait_for(sent - MOST_WAITING)
+
+            sent, began, calls = 0, time.time(), []
+            with ThreadPoolExecutor(4) as callers:
+                while time.time() < began + seconds:
+                    calls.append(callers.submit(send, sent))
+                    sent += len(BATCH)
+                    sink.wait_for(sent - MOST_WAITING)
+            for call in calls:
+                call.result()
             return sink.rate(sent, began)
 
 

@@ -51,7 +51,7 @@ in_flow_delay = 0
 smtp_connection_cache_destinations = static:all
 initial_destination_concurrency = {sessions}
 default_destination_concurrency_limit = {sessions}
-max_use = 0
+max_use = 100000
 """
 
 MASTER_CF = """

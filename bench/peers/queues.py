@@ -18,9 +18,10 @@ from bench.sinks import HttpSink, nginx
 class Workers:
     processes: int
     threads: int
+    enqueuers: int = 1  # threads in the aiohttp process
 
     def __str__(self) -> str:
-        return f"{self.processes}x{self.threads}"
+        return f"{self.processes}x{self.threads}+{self.enqueuers}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,8 +63,13 @@ def _huey(workers: Workers, folder: Path, env: dict[str, str]) -> Iterator[None]
 
 
 DRAMATIQ = Queue(
-    "Dramatiq + Redis", "with_dramatiq", _dramatiq, (Workers(1, 4), Workers(1, 16), Workers(2, 8)), CALLERS
+    "Dramatiq + Redis",
+    "with_dramatiq",
+    _dramatiq,
+    (Workers(1, 8, 4), Workers(1, 16, 32), Workers(2, 8, 8), Workers(2, 8, 32), Workers(2, 16, 32)),
+    CALLERS,
 )
+# One thread enqueues, since SQLite has one writer at a time.
 HUEY = Queue("Huey on SQLite", "with_huey", _huey, (Workers(1, 1), Workers(1, 4), Workers(2, 1)), 1)
 
 
@@ -89,7 +95,7 @@ def relay_rate(seconds: int) -> float:
 def rate(peer: Queue, workers: Workers, speed: str, seconds: int) -> float:
     with nginx() as sink, scratch() as folder:
         disk = Disk(speed, folder)
-        env = _app_env(sink) | disk.env
+        env = _app_env(sink) | disk.env | {"ENQUEUERS": str(workers.enqueuers)}
         with peer.backend(workers, folder, env):
             result = _measure(peer.app, sink, folder, env, seconds)
         disk.require_syncs(peer.name, sink.count(), peer.most_per_sync)

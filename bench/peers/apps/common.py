@@ -43,8 +43,8 @@ def deliver(order: Order) -> None:
         raise RuntimeError(f"the provider answered {reply.status}")
 
 
-def in_threads(enqueue: Callable[[Order], object], threads: int) -> Callable[[Order], Awaitable[object]]:
-    pool = ThreadPoolExecutor(threads)
+def in_threads(enqueue: Callable[[Order], object]) -> Callable[[Order], Awaitable[object]]:
+    pool = ThreadPoolExecutor(int(os.environ["ENQUEUERS"]))
     return lambda order: asyncio.get_running_loop().run_in_executor(pool, enqueue, order)
 
 

@@ -11,4 +11,4 @@ dramatiq.set_broker(RedisBroker(host="127.0.0.1", port=int(os.environ["REDIS_POR
 task = dramatiq.actor(deliver)
 
 if __name__ == "__main__":
-    serve(in_threads(task.send, 32))
+    serve(in_threads(task.send))

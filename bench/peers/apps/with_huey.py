@@ -1,4 +1,4 @@
-"""Huey on SQLite, in WAL mode and synced. One thread enqueues, since SQLite has one writer at a time."""
+"""Huey on SQLite, in WAL mode and synced."""
 
 from common import deliver, in_threads, serve
 from huey import SqliteHuey
@@ -7,4 +7,4 @@ huey = SqliteHuey(filename="huey.db", fsync=True, results=False, timeout=60)
 task = huey.task(retries=5)(deliver)
 
 if __name__ == "__main__":
-    serve(in_threads(task, 1))
+    serve(in_threads(task))
