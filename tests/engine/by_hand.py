@@ -1,0 +1,58 @@
+"""The outbox with no dispatcher, so that a test decides each claim and result."""
+
+from contextlib import asynccontextmanager
+from functools import partial
+
+from notifyd.config import parse_config
+from notifyd.core import Core
+from notifyd.dispatch.claim import Approach, claim
+from notifyd.dispatch.settle import Outcome, recover, settle
+from notifyd.intake import amend
+from notifyd.intake.accept import accept
+from notifyd.intake.request import SendRequest
+from notifyd.providers.base import Failure
+from notifyd.store import Database, deliveries
+from tests.harness import SANDBOX
+
+LANE = "email/normal"
+
+
+class Outbox:
+    def __init__(self, core):
+        self.core = core
+        self.connections = (core.db._writer._connection, core.db.lookups.connection)
+
+    async def accept(self, address, **fields):
+        request = SendRequest.model_validate({"to": {"email": address}, "content": {"body": "Hi"}, **fields})
+        return (await accept(self.core, request, "test")).notification
+
+    async def candidates(self, limit=64):
+        return await deliveries.candidates(self.core.db.lookups, LANE, self.core.clock.now(), limit)
+
+    async def claim(self, seq):
+        claimed = await self.core.db.write(partial(claim, self.core, seq, Approach("sandbox", None)))
+        return claimed and claimed.delivery
+
+    async def settle(self, delivery, kind=None):
+        outcome = Outcome(failure=Failure(kind, "no") if kind else None)
+        await self.core.db.write(partial(settle, self.core, delivery, outcome))
+
+    async def cancel(self, notification):
+        await amend.cancel(self.core, notification, None)
+
+    async def replay(self, notification):
+        return (await amend.apply_to_letters(self.core, amend.replay_one, [notification.id])).done
+
+    async def recover(self):
+        await self.core.db.write(partial(recover, self.core))
+
+
+@asynccontextmanager
+async def open_outbox(folder, clock, **tables):
+    config = parse_config({**SANDBOX, **tables}, folder)
+    async with Database.open(config.server.data_dir) as db:
+        core = Core(config, clock, db)
+        try:
+            yield Outbox(core)
+        finally:
+            await core.close()

@@ -1,0 +1,138 @@
+"""An outage is waited out: breakers, probes, trials, failover and return."""
+
+from tests.engine.helpers import (
+    DOWN,
+    HOUR,
+    NO_CREDIT,
+    breaker_is,
+    delivery_of,
+    events,
+    send_many,
+    skip_to_retry,
+    step_until,
+)
+from tests.harness import eventually
+from tests.servers.smtp import SmtpServer
+
+
+async def open_breaker(notifyd, vendor):
+    vendor.rule, vendor.probe_answer = lambda _: NO_CREDIT, DOWN
+    opener = await notifyd.send("opener@example.com", "opener")
+    await breaker_is(notifyd, "primary", "open")
+    return opener
+
+
+async def test_a_lone_message_outlives_an_eight_hour_outage_of_both_providers(start, clock):
+    async with SmtpServer() as first, SmtpServer() as second:
+        first.on_mail = second.on_mail = lambda _: "421 4.3.2 Shutting down"
+        notifyd = await start(clock=clock, providers={"a": first.settings(), "b": second.settings()})
+        sent = await notifyd.send("a@example.com")
+        morning = clock.now() + 8 * HOUR
+        await notifyd.run_clock_until(lambda: clock.now() > morning, 120)
+        assert (await delivery_of(notifyd, sent))["status"] in ("queued", "sending")
+
+        first.on_mail = second.on_mail = None
+        delivery = await step_until(notifyd, sent, "sent", 10)
+        assert len(first.mails + second.mails) == 1
+        assert delivery["attempts"] > 5 and delivery["attempts_used"] == 0
+
+
+async def test_a_backlog_outlives_a_night_with_failing_probes_and_a_restart(
+    engine, primary, secondary, clock
+):
+    notifyd = await engine(second={})
+    primary.go_down()
+    secondary.go_down()
+    await send_many(notifyd, 50)
+    for _ in range(2):
+        end = clock.now() + 4 * HOUR
+        await notifyd.run_clock_until(lambda end=end: clock.now() > end, 600)
+        await notifyd.restart()
+    primary.come_back()
+    await notifyd.run_clock_until(lambda: len(primary.accepted) >= 50, 300)
+    await notifyd.wait_for_counts(sent=50)
+    assert sorted(primary.subjects) == sorted(f"m{n}" for n in range(50))
+
+
+async def test_five_failures_in_a_row_open_the_breaker(engine, primary):
+    notifyd = await engine()
+    primary.go_down()
+    for n in range(5):
+        assert (await notifyd.provider("primary"))["breaker"] == "closed"
+        await notifyd.wait_for(await notifyd.send(f"{n}@example.com"), "queued", attempts=1)
+    waiting = await notifyd.wait_for(await notifyd.send("a@example.com"), "queued", reason="provider_down")
+    assert "modem offline" in waiting["last_error"]
+    assert len(primary.calls) == 5
+
+
+async def test_failing_over_half_of_twenty_calls_opens_the_breaker(engine, primary):
+    notifyd = await engine()
+    answers = [DOWN, DOWN, None] * 5 + [DOWN]
+    primary.answer_once(*answers)
+    for n, answer in enumerate(answers):
+        assert (await notifyd.provider("primary"))["breaker"] == "closed"
+        sent = await notifyd.send(f"{n}@example.com")
+        await notifyd.wait_for(sent, "queued" if answer else "sent", attempts=1)
+    assert (await notifyd.provider("primary"))["breaker"] == "open"
+
+
+async def test_one_recipients_refusals_count_once(start, smtp):
+    notifyd = await start(providers={"relay": smtp.settings()}, retry={"base_delay": "1m"})
+    smtp.on_rcpt = lambda _: "550 5.7.1 Blocked by policy"
+    sent = await notifyd.send("a@example.com")
+    for attempts in range(1, 9):
+        await skip_to_retry(notifyd, sent, attempts)
+    assert (await notifyd.provider("relay"))["breaker"] == "closed"
+
+
+async def test_a_probe_then_one_trial_with_the_longest_due_close_the_breaker(engine, primary):
+    notifyd = await engine()
+    await notifyd.post(f"notifications/{await open_breaker(notifyd, primary)}/cancel")
+    for n, priority in enumerate(["low", "normal", "high", "normal"]):
+        await notifyd.send(f"{n}@example.com", f"m{n}", priority=priority)
+    await notifyd.run_clock_until(lambda: primary.probes >= 3, 60)
+    assert len(primary.calls) == 1
+
+    primary.come_back()
+    released = primary.hold()
+    await notifyd.run_clock_until(lambda: len(primary.calls) > 1, 10)
+    await notifyd.wait_for_counts(cancelled=1, sending=1, queued=3)
+    assert [call.subject for call in primary.calls] == ["opener", "m0"]
+    released.set()
+    await notifyd.wait_for_counts(cancelled=1, sent=4)
+    assert (await notifyd.provider("primary"))["breaker"] == "closed"
+
+
+async def test_a_failed_trial_backs_off_so_that_another_gets_the_next(engine, primary):
+    notifyd = await engine(retry={"base_delay": "1h"})
+    await open_breaker(notifyd, primary)
+    poison = await notifyd.send("a@example.com", "poison")
+    innocent = await notifyd.send("b@example.com", "innocent")
+    primary.come_back()
+    primary.rule = lambda call: DOWN if call.subject == "poison" else None
+    await step_until(notifyd, innocent, "sent", 10)
+    assert [call.subject for call in primary.calls] == ["opener", "poison", "innocent"]
+    await notifyd.wait_for(poison, "queued", reason="retry")
+
+
+async def test_traffic_moves_to_the_secondary_and_returns(engine, primary, clock):
+    notifyd = await engine(second={})
+    await open_breaker(notifyd, primary)
+    moved = await notifyd.wait_for(await notifyd.send("a@example.com"), "sent", provider="secondary")
+    assert "no credit" in events(moved, "failover")[0]["detail"]
+    primary.come_back()
+    clock.advance(61)
+    await breaker_is(notifyd, "primary", "half_open")
+    for address in ("b@example.com", "c@example.com"):
+        await notifyd.wait_for(await notifyd.send(address), "sent", provider="primary")
+    assert (await notifyd.provider("primary"))["breaker"] == "closed"
+
+
+async def test_messages_waiting_for_a_slow_secondary_return_to_the_primary(engine, primary, clock):
+    notifyd = await engine(second={"rate": "1/h"})
+    await notifyd.wait_for(await open_breaker(notifyd, primary), "sent")
+    waiting = await send_many(notifyd, 30)
+    await notifyd.wait_for(waiting[0], "queued", reason="rate_limit")
+    primary.come_back()
+    clock.advance(61)
+    await eventually(lambda: len(primary.accepted) == 30, "the primary to take the backlog")

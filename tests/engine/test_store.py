@@ -1,0 +1,224 @@
+"""The database file and group commit."""
+
+import asyncio
+import sqlite3
+import stat
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from notifyd.errors import StartError
+from notifyd.store import Rank, writer
+from tests.engine.helpers import (
+    DAY,
+    HOUR,
+    REFUSED,
+    assert_problem,
+    attachment,
+    connections,
+    database_path,
+    later,
+    rows,
+    send_many,
+)
+from tests.harness import SANDBOX, Notifyd, eventually
+
+
+def run_sql(path, script):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+
+
+def newer(path):
+    run_sql(path, "PRAGMA user_version = 9999")
+
+
+def foreign(path):
+    path.unlink()
+    run_sql(path, "CREATE TABLE recipes (name TEXT)")
+
+
+def text(path):
+    path.write_text("This is not a database.\n" * 100)
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:20_000])
+
+
+def scribble_on(table):
+    def damage(path):
+        with closing(sqlite3.connect(path)) as connection:
+            [size] = connection.execute("PRAGMA page_size").fetchone()
+            pages = connection.execute(
+                "SELECT rootpage FROM sqlite_master WHERE tbl_name = ?", (table,)
+            ).fetchall()
+        with path.open("r+b") as file:
+            for (page,) in pages:
+                if page:
+                    file.seek((page - 1) * size)
+                    file.write(b"\xff" * size)
+
+    return damage
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (newer, "newer"),
+        (foreign, "another program"),
+        (text, "damaged"),
+        (cut_short, "damaged"),
+        *[
+            pytest.param(scribble_on(table), "damaged|malformed", id=table)
+            for table in ("secrets", "deliveries", "counters", "provider_calls", "templates")
+        ],
+    ],
+)
+async def test_a_newer_foreign_or_damaged_database_is_refused_untouched(start, spoil, words):
+    notifyd = await start()
+    await notifyd.wait_for(await notifyd.send("a@example.com"), "sent")
+    await notifyd.stop()
+    spoil(path := database_path(notifyd))
+    before = path.read_bytes()
+    with pytest.raises(StartError, match=words):
+        await notifyd.start()
+    assert path.read_bytes() == before
+
+
+async def test_a_second_daemon_on_the_same_data_is_refused_and_the_first_goes_on(start, tmp_path):
+    notifyd = await start()
+    with pytest.raises(StartError, match="already running"):
+        await Notifyd(tmp_path, **SANDBOX).start()
+    assert notifyd.config.server.socket_path.is_socket()
+    await notifyd.wait_for(await notifyd.send("a@example.com"), "sent")
+
+
+async def test_commits_are_synced_to_files_that_only_the_daemon_reads(start):
+    notifyd = await start()
+    await notifyd.send("a@example.com")
+    connection, _ = connections(notifyd)
+    pragmas = [connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("journal_mode", "synchronous")]
+    assert pragmas == ["wal", 2]
+    assert {stat.S_IMODE(path.stat().st_mode) for path in database_path(notifyd).parent.glob("*.db*")} == {
+        0o600
+    }
+
+
+async def test_a_commit_that_fails_gives_no_202(start):
+    notifyd = await start()
+    connection, _ = connections(notifyd)
+    connection.set_authorizer(
+        lambda action, verb, *_: (
+            sqlite3.SQLITE_DENY * ((action, verb) == (sqlite3.SQLITE_TRANSACTION, "COMMIT"))
+        )
+    )
+    assert_problem(await notifyd.try_send("a@example.com"), 503, "unavailable")
+    connection.set_authorizer(None)
+    await notifyd.wait_for(await notifyd.send("b@example.com"), "sent")
+    assert [message["to"] for message in await notifyd.sandbox()] == ["b@example.com"]
+
+
+async def test_jobs_share_a_commit_with_consent_first_and_a_bad_one_fails_alone(start, monkeypatch):
+    monkeypatch.setattr(writer, "GROUP_SECONDS", 60)
+    notifyd = await start()
+    await notifyd.add_user()
+    ran, statements = [], []
+
+    def job(name, fault=None):
+        async def work(tx):
+            ran.append(name)
+            await tx.execute("INSERT INTO users (id) VALUES (?)", (name,))
+            if fault:
+                raise fault
+
+        return work
+
+    db = notifyd.daemon.services.core.db
+    await db.write(job("earlier"), Rank.BULK)
+    connections(notifyd)[0].set_trace_callback(statements.append)
+    results = await asyncio.gather(
+        db.write(job("a")),
+        db.write(job("raises", ValueError())),
+        db.write(job("u1")),
+        db.write(job("b")),
+        db.write(job("opt-out"), Rank.CONSENT),
+        return_exceptions=True,
+    )
+    assert [type(result) for result in results if result] == [ValueError, sqlite3.IntegrityError]
+    assert ran == ["earlier", "opt-out", "a", "raises", "u1", "b"]
+    inserts = [at for at, sql in enumerate(statements) if sql.startswith("INSERT INTO users")]
+    assert "COMMIT" not in statements[inserts[0] : inserts[-1]]
+    assert {row[0] for row in rows(notifyd, "SELECT id FROM users")} == {"u1", "earlier", "a", "b", "opt-out"}
+
+
+async def test_a_locked_database_gives_503_and_loses_no_result(engine, primary, monkeypatch):
+    monkeypatch.setattr(writer, "LOCK_PATIENCE", 0.05)
+    notifyd = await engine()
+    released = primary.hold()
+    under_way = await notifyd.send("a@example.com")
+    await primary.called(1)
+    with closing(sqlite3.connect(database_path(notifyd), isolation_level=None)) as shell:
+        shell.execute("BEGIN IMMEDIATE")
+        released.set()
+        refused = await notifyd.try_send("b@example.com", idempotency_key="k")
+        assert_problem(refused, 503, "unavailable")
+        assert int(refused.headers["Retry-After"]) > 0
+        assert [(await notifyd.get(path, key=None)).status for path in ("/healthz", "/readyz")] == [200, 503]
+        assert (await notifyd.show(under_way))["status"] == "sending"
+    assert (await notifyd.get("/readyz", key=None)).status == 200
+    await notifyd.send("b@example.com", "Another request", idempotency_key="k")
+    await notifyd.wait_for_counts(sent=2)
+    assert len(primary.calls) == 2
+
+
+async def test_a_full_database_gives_503_and_recovers(start):
+    notifyd = await start()
+    connection, _ = connections(notifyd)
+    connection.execute("PRAGMA max_page_count = 1")  # no more than it has
+    for big in ({"content": {"body": "x" * 500_000}}, {"attachments": [attachment(bytes(500_000))]}):
+        assert_problem(await notifyd.try_send("a@example.com", **big), 503, "unavailable")
+    connection.execute("PRAGMA max_page_count = 1000000")
+    await notifyd.send("a@example.com", content={"body": "x" * 500_000})
+    await notifyd.wait_for_counts(sent=1)
+    assert rows(notifyd, "PRAGMA integrity_check") == [("ok",)]
+
+
+async def test_an_idle_daemon_runs_no_sql(start):
+    notifyd = await start()
+    await send_many(notifyd, 3, ttl="1h")
+    await notifyd.wait_for_counts(sent=3)
+    notifyd.clock.advance(2 * HOUR)  # past the last thing that it had to look at
+    await asyncio.sleep(0.1)
+    statements = []
+    for connection in connections(notifyd):
+        connection.set_trace_callback(statements.append)
+    for _ in range(12):  # only time passing can show that nothing happens
+        notifyd.clock.advance(DAY)
+        await asyncio.sleep(0.05)
+    assert statements == []
+    await notifyd.send("a@example.com")
+    assert statements
+
+
+@pytest.mark.parametrize("ending", ["sent", "dlq", "cancelled", "expired"])
+async def test_sensitive_content_leaves_the_files_however_it_ends(engine, primary, clock, ending):
+    notifyd = await engine(categories={"code": {"sensitive": True}})
+    primary.answer_once(REFUSED if ending == "dlq" else None)
+
+    def is_on_disk():
+        # By another process: closing a descriptor of the database here would drop SQLite's locks.
+        return (
+            subprocess.run(["grep", "-rqD", "skip", "open-sesame", database_path(notifyd).parent]).returncode
+            == 0
+        )
+
+    fields = {"category": "code", "send_at": later(clock, 60), "ttl": "1h", "idempotency_key": "k"}
+    sent = await notifyd.send("a@example.com", "open-sesame", **fields)
+    assert is_on_disk()
+    if ending == "cancelled":
+        await notifyd.post(f"notifications/{sent}/cancel")
+    clock.advance(DAY if ending == "expired" else 61)
+    await notifyd.wait_for(sent, ending)
+    await eventually(lambda: not is_on_disk())
