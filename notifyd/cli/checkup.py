@@ -67,6 +67,10 @@ def _check_templates(config: Config) -> list[Finding]:
     except StartError as error:
         return [Finding("fault", "templates", str(error))]
     findings = [Finding("fault", "templates", fault) for fault in faults.values()]
+    for number, rule in enumerate(config.events):
+        if not faults and all(file.id != rule.template for file in files):
+            detail = f"template {rule.template!r} is in no file, so it must be stored through the API"
+            findings.append(Finding("warning", f"events[{number}]", detail))
     if config.server.templates_dir and not faults:
         findings.append(
             Finding("ok", "templates", f"{counted(len(files), 'file')} in {config.server.templates_dir}")

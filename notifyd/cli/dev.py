@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from notifyd import daemon, locations
+from notifyd.api.sign_in import link_path
 from notifyd.cli.exits import Stop
 from notifyd.cli.finding import find_daemon
 from notifyd.cli.output import say, visible
@@ -83,8 +84,9 @@ async def _greet(core: Core) -> None:
         f"""
 notifyd is running at {url} for development. Messages are shown here; none is really sent.
 
-  API key  {key}
-  Data     {core.config.server.data_dir}
+  API key    {key}
+  Dashboard  {url}{link_path(core, core.config.api_keys[0].name)}
+  Data       {core.config.server.data_dir}
 
 Try these in another terminal:
 

@@ -1,6 +1,7 @@
 """Options and kinds of value that several commands share."""
 
 import json
+import math
 import re
 import sys
 import time
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import IO, Any, NoReturn, TypeVar
+from typing import IO, Any, TypeVar
 
 import click
 
@@ -77,11 +78,13 @@ def gather_data(pairs: Iterable[tuple[str, Any]], file: IO[bytes] | None) -> dic
 
 
 def _parse_json(text: str | bytes, what: str) -> Any:
-    def refuse(word: str) -> NoReturn:
-        raise ValueError(f"{word} is not a JSON value")
+    def finite(word: str) -> float:
+        if not math.isfinite(number := float(word)):
+            raise ValueError(f"{word[:40]} is not a finite number")
+        return number
 
     try:
-        return json.loads(text, parse_constant=refuse)
+        return json.loads(text, parse_constant=finite, parse_float=finite)
     except UnicodeDecodeError:
         raise ValueError(f"{what} is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:

@@ -12,7 +12,7 @@ import click
 # Control characters, line separators, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {
-    **dict.fromkeys(("sent", "delivered", "ok", "working"), "green"),
+    **dict.fromkeys(("sent", "delivered", "ok", "in service"), "green"),
     **dict.fromkeys(("queued", "sending", "warning", "paused", "on trial"), "yellow"),
     **dict.fromkeys(("failed", "dlq", "expired", "fault", "down"), "red"),
 }

@@ -47,7 +47,7 @@ def _lane_row(lane: Json) -> tuple[object, ...]:
 
 
 def _provider_row(provider: Json) -> tuple[object, ...]:
-    state = {"closed": "working", "open": "down", "half_open": "on trial"}[provider["breaker"]]
+    state = {"closed": "in service", "open": "down", "half_open": "on trial"}[provider["breaker"]]
     trouble = provider["last_error"]
     if provider["paused_until"]:
         state, trouble = "paused", f"until {local_time(provider['paused_until'])}: {trouble}"

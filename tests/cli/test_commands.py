@@ -69,7 +69,7 @@ def test_version_and_completion(daemon):
 def test_status_log_queue_and_cancel_tell_a_messages_story(daemon):
     sent = daemon.ok("send", "--to", "story@example.com", "-s", "Tale", "--at", "2090-01-31", "Hi").strip()
     assert "Waiting until 2090-01-31 00:00:00: it is scheduled for later" in daemon.ok("status", sent)
-    assert re.search(r"email/normal +[1-9].*sandbox +sandbox +working", daemon.ok("queue"), re.DOTALL)
+    assert re.search(r"email/normal +[1-9].*sandbox +sandbox +in service", daemon.ok("queue"), re.DOTALL)
     assert "cancelled" in daemon.ok("cancel", sent)
     [_, line] = daemon.ok("log", "--to", "story@example.com", "--since", "1h").splitlines()
     assert sent in line and "withdrew it" in line
@@ -95,6 +95,25 @@ def test_log_follows_only_what_matches_until_ctrl_c(daemon, tmp_path, filters):
     assert (follower.communicate()[1].strip(), follower.returncode) == (b"", 130)
     lines = map(json.loads, (tmp_path / "out").read_text().splitlines())
     assert {(line["address"], line["status"]) for line in lines} == {("followed@example.com", "sent")}
+
+
+def test_log_goes_on_following_after_a_restart(tmp_path):
+    with Process(tmp_path) as daemon, (tmp_path / "out").open("wb") as out:
+        follower = daemon.spawn("log", "--follow", stdout=out, stderr=out)
+
+        def is_seen(address):
+            daemon.api("POST", "/notifications", {"to": {"email": address}, "content": {"body": "Hi"}})
+            return address in (tmp_path / "out").read_text()
+
+        try:
+            until(lambda: is_seen("before@example.com"))
+            daemon.stop()
+            daemon.start()
+            until(lambda: is_seen("after@example.com"))
+        finally:
+            follower.kill()
+            follower.wait()
+    assert "changes are missed" in (tmp_path / "out").read_text()
 
 
 def test_users_are_added_changed_listed_and_erased(daemon):

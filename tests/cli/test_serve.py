@@ -79,6 +79,7 @@ def test_dev_prints_lines_that_work_as_pasted_shows_messages_and_keeps_its_key(t
         for line in re.findall(r".* send --user .*|curl .*", daemon.out):
             subprocess.run(line, shell=True, cwd=tmp_path, env=environment(tmp_path, **env), check=True)
         until(lambda: "It works." in daemon.out and daemon.out.count("$12.50") >= 2)
+        assert f"{daemon.url}/admin/sign-in?token=" in daemon.out
         return re.search(r"API key +(\S+)", daemon.out)[1]
 
     try:
