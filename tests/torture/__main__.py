@@ -52,12 +52,17 @@ def make_plan(asked):
 def torture(plan):
     """The verdict, or None if the run broke off; and the run's folder."""
     folder, verdict = Path(tempfile.mkdtemp(prefix="notifyd-torture-")), None
+    is_interrupted = False
     with closing(Ledger(folder / "ledger.db")) as ledger:
         try:
             asyncio.run(Rig(plan, folder, ledger).run())
             verdict = judge(ledger)
         except* Abort as aborts:
             print(f"the run broke off: {aborts.exceptions[0]}")
+        except* KeyboardInterrupt:
+            is_interrupted = True
+    if is_interrupted:
+        sys.exit(f"interrupted; the run's files are in {folder}")
     return verdict, folder
 
 

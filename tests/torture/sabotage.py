@@ -70,7 +70,8 @@ def no_priority():
     """Rate tokens and connections go to whoever asked first."""
 
     def line_up(self, priority, *args):
-        return real_line_up(self, "low", *args)
+        # Not where there is a quota: `high` would be sent to its last tenth and turned away for ever.
+        return real_line_up(self, priority if self.quotas else "low", *args)
 
     real_line_up = replace("notifyd.dispatch.gate:Gate.line_up", line_up, ["self", "priority"])
 

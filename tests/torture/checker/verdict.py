@@ -93,6 +93,7 @@ def judge(ledger):
     for trouble in ledger.read(Trouble):
         verdict.blame(CONDUCT, trouble.words)
     verdict.totals.update({"kills": len(world.kills), "clean stops": len(world.stops)})
+    verdict.totals["s in which deadlines ran"] = round(world.running(*world.span))
     return verdict
 
 

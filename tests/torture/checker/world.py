@@ -43,6 +43,7 @@ class World:
         self.vendors = {vendor.name: vendor for vendor in ledger.read(Vendor)}
         self.stalls = [(stall.start, stall.end) for stall in ledger.read(Stall)]
         self.running = Spans(self.stalls).outside
+        self.span = ledger.db.execute("SELECT min(asked_at), max(answered_at) FROM Request").fetchone()
         self.kills = times("SELECT signalled_at FROM Life WHERE signal = 'KILL'")
         self.stops = times("SELECT signalled_at FROM Life WHERE signal = 'TERM'")
         self.dead_since = dict(ledger.db.execute("SELECT address, min(at) FROM DeadAddress GROUP BY 1"))
