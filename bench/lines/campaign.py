@@ -129,6 +129,6 @@ def run(options: Options, report: Report) -> None:
         report.figure(f"{on} over Postfix", ratios(found["notifyd"], found["Postfix"]), "x", Target(1.5, 2))
         report.figure(f"{on} peak memory", found["memory"], "MB", Target(150, at_most=True))
         report.figure(f"{on} last tenth's rate over the first's", found["evenness"], "x", Target(0.8))
-        report.figure(f"{on} share used of a `rate` of {LIMITED_RATE}/s", found["used"], "x")
+        report.figure(f"{on} share used of a `rate` of {LIMITED_RATE}/s", found["used"], "x", Target(0.9))
         for phase in ("during the import", "during the campaign", "with `rate` saturated"):
             report.delays(f"{on} high {phase}", [found[phase]], p99=100, longest=1000)
