@@ -5,14 +5,13 @@ from typing import Self
 from pydantic import StrictBool, model_validator
 
 from notifyd.core import Core, consent
-from notifyd.core.links import Recipient
 from notifyd.errors import invalid
 from notifyd.fields import Strict
 from notifyd.intake.plan import require_category
 from notifyd.intake.request import Key, To
 from notifyd.intake.users import clean_phone_field, require_user
 from notifyd.model import Choice
-from notifyd.store import Rank, Transaction, users
+from notifyd.store import Rank, Transaction
 from notifyd.vocabulary import Channel
 
 
@@ -61,18 +60,5 @@ async def set_subscription(core: Core, asked: Subscription, enabled: bool, sourc
         addresses = [address for address in ([*given, user.email, user.phone] if user else given) if address]
         subjects = [core.signer.address_subject(address) for address in addresses]
         await consent.choose(core, tx, choice, source, asked.user_id, subjects, next(iter(addresses), None))
-
-    await core.db.write(store, Rank.CONSENT)
-
-
-async def follow_link(core: Core, recipient: Recipient, choice: Choice, source: str) -> None:
-    """A choice made through a link in a mail binds that mail's address, and its user."""
-
-    async def store(tx: Transaction) -> None:
-        subjects = [recipient.address_subject] if recipient.address_subject else []
-        user = await users.get(tx, recipient.user_id) if recipient.user_id else None
-        if recipient.user_id and not user:  # erased: bind the id without storing it anew
-            subjects.append(core.signer.user_subject(recipient.user_id))
-        await consent.choose(core, tx, choice, source, user.id if user else None, subjects)
 
     await core.db.write(store, Rank.CONSENT)

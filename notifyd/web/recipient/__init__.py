@@ -1,0 +1,5 @@
+"""/u/{token}: what a recipient, or their mail program or app, can do without signing in."""
+
+from notifyd.web.recipient import ack, actions
+
+routes = [*actions.routes, *ack.routes]

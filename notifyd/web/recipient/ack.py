@@ -1,0 +1,33 @@
+"""/u/{token}/ack: an app confirms that a push has arrived."""
+
+from aiohttp import web
+
+from notifyd.api.routing import SERVICES
+from notifyd.core import links, receipts
+from notifyd.errors import Refusal
+from notifyd.store import Rank, Transaction, deliveries
+
+routes = web.RouteTableDef()
+
+# A service worker calls this from its own site. The token is the whole credential, so any origin may.
+_ANY_ORIGIN = {"Access-Control-Allow-Origin": "*", "Access-Control-Allow-Headers": "*"}
+
+
+@routes.options("/u/{token}/ack")
+async def allow_acknowledging(request: web.Request) -> web.Response:
+    return web.Response(status=204, headers=_ANY_ORIGIN)
+
+
+@routes.post("/u/{token}/ack")
+async def acknowledge(request: web.Request) -> web.Response:
+    core = request.app[SERVICES].core
+    delivery_id = links.read_ack(core, request.match_info["token"])
+    if delivery_id is None:
+        raise Refusal("not_found", "this link is not valid")
+
+    async def store(tx: Transaction) -> None:
+        if delivery := await deliveries.by_id(tx, delivery_id):
+            await receipts.acknowledge(core, tx, delivery)
+
+    await core.db.write(store, Rank.URGENT)
+    return web.Response(status=204, headers=_ANY_ORIGIN)

@@ -1,0 +1,151 @@
+"""Drawing the recipient's page. A mail may be forwarded, so it shows no name, address, id or message."""
+
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any, Literal
+from urllib.parse import quote
+
+from aiohttp import web
+
+from notifyd.config import GENERAL
+from notifyd.core import Core
+from notifyd.core.links import Recipient
+from notifyd.intake.self_service import Standing, channels_offered
+from notifyd.render.layout import Words
+from notifyd.vocabulary import CHANNELS
+from notifyd.web.pages import render_page
+
+_ACCEPTED = re.compile(r"\s*([a-z]{2,3}(?:-[a-z0-9]+){0,2})\s*(?:;\s*q=([01](?:\.[0-9]*)?))?\s*")
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What came of a POST."""
+
+    words: str  # a key of the words files
+    tone: Literal["good", "warn", "bad"] = "good"
+    status: int = 200
+    undo_step: str | None = None
+    typed_hours: dict[str, str] | None = None  # given back to be corrected
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    category: str
+    title: str
+    required: bool
+    gets: dict[str, bool]  # by channel offered
+
+
+async def show(
+    request: web.Request, core: Core, recipient: Recipient, outcome: Outcome | None
+) -> web.Response:
+    standing = await Standing.read(core, core.db.lookups, recipient)
+    user, all_words = standing.user, core.catalog.renderer.layout.words
+    language = _language(all_words, user.locale if user else None, request)
+    words = all_words.of(language)
+    rows = [
+        Row(
+            name,
+            _title(core, words, name),
+            core.config.category(name).required,
+            {channel: standing.gets(name, channel) for channel in channels},
+        )
+        for name, channels in (await channels_offered(standing, core.db.lookups)).items()
+    ]
+    rows.sort(key=lambda row: (row.required, row.category == GENERAL))
+    values: dict[str, Any] = {
+        "outcome": outcome,
+        "step": secrets.token_urlsafe(12),
+        "category": _title(core, words, recipient.category),
+        "is_required": core.config.category(recipient.category).required,
+        "has_left": standing.has_left(recipient.category),
+        "has_left_all": standing.has_left(""),
+        "rows": rows,
+        "channels": [channel for channel in CHANNELS if any(channel in row.gets for row in rows)],
+        "ticked": [f"{row.category}/{channel}" for row in rows for channel, on in row.gets.items() if on],
+        "hours": None,
+    }
+    if user:
+        zone = user.timezone or "UTC"
+        hours = {"start": user.quiet_start or "", "end": user.quiet_end or "", "timezone": zone}
+        values |= {
+            "hours": (outcome and outcome.typed_hours) or hours,
+            "has_hours": bool(user.quiet_start),
+            "zones": _by_region({*_time_zones(), zone}),
+        }
+    return _render(core, "recipient/page.html", language, values, outcome.status if outcome else 200)
+
+
+def refuse(request: web.Request, core: Core) -> web.Response:
+    language = _language(core.catalog.renderer.layout.words, None, request)
+    return _render(core, "recipient/refusal.html", language, {}, 404)
+
+
+def _render(core: Core, template: str, language: str, values: Mapping[str, Any], status: int) -> web.Response:
+    brand, words = core.config.brand, core.catalog.renderer.layout.words.of(language)
+    return render_page(
+        template,
+        {**values, "brand": brand, "words": words, "language": language},
+        status=status,
+        styles=["recipient/page.css"],
+        more_css=f":root {{ --accent: {brand.color}; --on-accent: {_text_on(brand.color)}; }}",
+        policy={"img-src": f"data: {_as_source(brand.logo_url)}"} if brand.logo_url else None,
+    )
+
+
+def _title(core: Core, words: Mapping[str, str], name: str) -> str:
+    plain = (
+        words["other_messages"] if name == GENERAL else re.sub(r"[_.-]+", " ", name[:1].upper() + name[1:])
+    )
+    return words.get(f"category_{name}") or core.config.category(name).title or plain
+
+
+def _language(words: Words, locale: str | None, request: web.Request) -> str:
+    """The user's own, else the first that the browser asks for, of those that have words."""
+    asked = map(_ACCEPTED.fullmatch, request.headers.get("Accept-Language", "")[:500].lower().split(","))
+    weights = {_spell(found[1]): float(found[2] or 1) for found in asked if found}
+    wanted = sorted(filter(weights.get, weights), key=lambda tag: -weights[tag])
+    for tag in [locale, *wanted] if locale else wanted:
+        language = words.language(tag)
+        if language.partition("-")[0] == tag.partition("-")[0]:
+            return language
+    return "en"
+
+
+def _spell(tag: str) -> str:
+    """As the words files are named: "zh-Hant-TW"."""
+    language, *rest = tag.split("-")
+    return "-".join([language, *(part.title() if len(part) == 4 else part.upper() for part in rest)])
+
+
+def _text_on(color: str) -> str:
+    """Black or white, whichever has more contrast as WCAG measures it. One always has the 4.5 that text needs."""
+    levels = (level / 255 for level in bytes.fromhex(color[1:]))
+    red, green, blue = (x / 12.92 if x <= 0.04045 else ((x + 0.055) / 1.055) ** 2.4 for x in levels)
+    return "#000" if 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.179 else "#fff"
+
+
+def _as_source(url: str) -> str:
+    """A policy's source has no query, and there ; and , are separators."""
+    return quote(re.split(r"[?#]", url)[0], safe="/:%")
+
+
+@cache
+def _time_zones() -> list[str]:
+    """Each country's zones, without the old names that the full list also has."""
+    lines = (files("tzdata") / "zoneinfo/zone.tab").read_text(encoding="utf-8").splitlines()
+    return ["UTC", *(line.split("\t")[2] for line in lines if not line.startswith("#"))]
+
+
+def _by_region(zones: set[str]) -> dict[str, list[tuple[str, str]]]:
+    """Each zone with its city as the label, so that typing the city finds it."""
+    regions: dict[str, list[tuple[str, str]]] = {}
+    for zone in zones:
+        region, *place = zone.replace("_", " ").split("/")
+        regions.setdefault(region if place else "", []).append((", ".join(reversed(place)) or zone, zone))
+    return {region: sorted(regions[region]) for region in sorted(regions)}
