@@ -1,0 +1,165 @@
+"""/metrics in Prometheus's text format. It reads what is already counted, so a message costs it nothing."""
+
+import os
+import resource
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate, product
+from pathlib import Path
+from typing import get_args
+
+from aiohttp import web
+
+from notifyd import __version__
+from notifyd.api.operations import Queue, get_queue
+from notifyd.api.routing import SERVICES, Call
+from notifyd.core import Core
+from notifyd.errors import Refusal
+from notifyd.providers.base import FailureKind
+from notifyd.store import counters, stats
+from notifyd.vocabulary import OPEN, STATUSES
+
+routes = web.RouteTableDef()
+
+STARTED_AT = time.time()
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+FAMILIES = {
+    "notifyd_deliveries_ended_total": ("counter", "Times that a delivery took a status other than queued or sending."),
+    "notifyd_delivery_latency_seconds": ("histogram", "From when a delivery fell due until a provider took it."),
+    "notifyd_queue_depth": ("gauge", "Deliveries that are queued, including those due later."),
+    "notifyd_queue_oldest_seconds": ("gauge", "How long the longest-due delivery has been due; 0 if none is."),
+    "notifyd_dead_letters": ("gauge", "Deliveries that wait for an operator to replay or drop them."),
+    "notifyd_queue_paused": ("gauge", "1 while the lane's channel is paused, by an operator or by a restore."),
+    "notifyd_workers": ("gauge", "Size of the lane's worker pool."),
+    "notifyd_workers_busy": ("gauge", "Workers that are making a call, or waiting for their turn to."),
+    "notifyd_provider_calls_total": ("counter", "Calls to a provider, by result."),
+    "notifyd_provider_breaker_state": ("gauge", "1 for the state that the provider's breaker is in."),
+    "notifyd_provider_paused": ("gauge", "1 while the provider has asked notifyd to slow down."),
+    "notifyd_provider_quota_used": ("gauge", "Calls within the quota's rolling window."),
+    "notifyd_provider_quota_limit": ("gauge", "Calls that the quota allows."),
+    "notifyd_database_writable": ("gauge", "0 while nothing can be stored, and sends are answered with 503."),
+    "notifyd_database_bytes": ("gauge", "Size of the database with its write-ahead log."),
+    "notifyd_disk_free_bytes": ("gauge", "Space left on the file system of the data folder."),
+    "notifyd_disk_size_bytes": ("gauge", "Size of that file system."),
+    "notifyd_build_info": ("gauge", "Always 1, with the version as a label."),
+    "process_start_time_seconds": ("gauge", "Unix time at which the process started."),
+    "process_cpu_seconds_total": ("counter", "User and system CPU time."),
+    "process_resident_memory_bytes": ("gauge", "Resident memory."),
+    "process_open_fds": ("gauge", "Open file descriptors."),
+    "process_max_fds": ("gauge", "The limit on open file descriptors."),
+}  # fmt: skip
+_LABEL_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+
+class Exposition:
+    """Samples in any order, written out by family. A series that is added twice keeps its last value."""
+
+    def __init__(self) -> None:
+        self._series: dict[str, dict[str, float]] = {family: {} for family in FAMILIES}
+
+    def add(self, family: str, value: float, suffix: str = "", **labels: str) -> None:
+        pairs = ",".join(f'{name}="{text.translate(_LABEL_ESCAPES)}"' for name, text in labels.items())
+        self._series[family][family + suffix + (f"{{{pairs}}}" if pairs else "")] = value
+
+    def lines(self) -> Iterator[str]:
+        for family, (kind, meaning) in FAMILIES.items():
+            if self._series[family]:
+                yield f"# HELP {family} {meaning}\n# TYPE {family} {kind}\n"
+                yield from (f"{series} {value:.15g}\n" for series, value in self._series[family].items())
+
+
+@routes.get("/metrics")
+async def scrape(request: web.Request) -> web.Response:
+    services = request.app[SERVICES]
+    caller = services.keys.identify(request)
+    if not caller.may("read"):
+        raise Refusal("forbidden", f"{caller.name} lacks the scope read")
+    core, page = services.core, Exposition()
+    queue = await get_queue(Call(services, core, caller, request, 200))
+    _add_queue(page, queue)
+    await _add_totals(page, core, queue)
+    await _add_storage(page, core)
+    _add_process(page)
+    return web.Response(body="".join(page.lines()).encode(), headers={"Content-Type": CONTENT_TYPE})
+
+
+def _add_queue(page: Exposition, queue: Queue) -> None:
+    for lane in queue.lanes:
+        for family, value in (
+            ("notifyd_queue_depth", lane.counts["queued"]),
+            ("notifyd_queue_oldest_seconds", lane.oldest_seconds or 0),
+            ("notifyd_queue_paused", lane.channel in queue.paused),
+            ("notifyd_workers", lane.workers),
+            ("notifyd_workers_busy", lane.busy),
+        ):
+            page.add(family, value, lane=lane.lane, channel=lane.channel, priority=lane.priority)
+    for provider in queue.providers:
+        name = provider.name
+        for state in ("closed", "open", "half_open"):
+            page.add("notifyd_provider_breaker_state", provider.breaker == state, provider=name, state=state)
+        page.add("notifyd_provider_paused", provider.paused_until is not None, provider=name)
+        for quota in provider.quotas:
+            page.add("notifyd_provider_quota_used", quota.used, provider=name, quota=quota.quota)
+            page.add("notifyd_provider_quota_limit", quota.limit, provider=name, quota=quota.quota)
+
+
+async def _add_totals(page: Exposition, core: Core, queue: Queue) -> None:
+    # Each series starts at zero: increase() cannot see the first step of one that appears at 1.
+    for lane, status in product(queue.lanes, STATUSES):
+        page.add("notifyd_dead_letters", 0, channel=lane.channel)
+        if status not in OPEN:
+            page.add("notifyd_deliveries_ended_total", 0, channel=lane.channel, status=status)
+    for provider, result in product(queue.providers, ("ok", *get_args(FailureKind))):
+        page.add("notifyd_provider_calls_total", 0, provider=provider.name, result=result)
+    latencies: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
+    latencies.update({(lane.channel, lane.priority): {} for lane in queue.lanes})
+
+    db = core.db.lookups
+    for name, value in (await counters.of(db, "ended")).items():
+        channel, ended_as = name.split()
+        page.add("notifyd_deliveries_ended_total", value, channel=channel, status=ended_as)
+    for _, words, value in await stats.read(db, stats.ALL_TIME):
+        match words:
+            case ["status", channel, "dlq"]:
+                page.add("notifyd_dead_letters", value, channel=channel)
+            case ["calls", name, result]:
+                page.add("notifyd_provider_calls_total", value, provider=name, result=result)
+            case ["latency", channel, priority, bucket]:
+                latencies[channel, priority][int(bucket)] = value
+
+    family, bounds = "notifyd_delivery_latency_seconds", [*map(str, stats.LATENCY_BUCKETS), "+Inf"]
+    milliseconds = await counters.of(db, "latency_ms")
+    for (channel, priority), by_bucket in latencies.items():
+        labels = {"channel": channel, "priority": priority}
+        totals = list(accumulate(by_bucket.get(bucket, 0) for bucket in range(len(bounds))))
+        for bound, total in zip(bounds, totals, strict=True):
+            page.add(family, total, "_bucket", **labels, le=bound)
+        page.add(family, milliseconds.get(f"{channel} {priority}", 0) / 1000, "_sum", **labels)
+        page.add(family, totals[-1], "_count", **labels)
+
+
+async def _add_storage(page: Exposition, core: Core) -> None:
+    page.add("notifyd_database_writable", 0)
+    with suppress(Refusal):
+        await core.db.check_writable()
+        page.add("notifyd_database_writable", 1)
+    folder = core.config.server.data_dir
+    files = (folder / "notifyd.db", folder / "notifyd.db-wal")
+    page.add("notifyd_database_bytes", sum(file.stat().st_size for file in files if file.exists()))
+    disk = shutil.disk_usage(folder)
+    page.add("notifyd_disk_free_bytes", disk.free)
+    page.add("notifyd_disk_size_bytes", disk.total)
+
+
+def _add_process(page: Exposition) -> None:
+    page.add("notifyd_build_info", 1, version=__version__)
+    page.add("process_start_time_seconds", round(STARTED_AT, 3))
+    page.add("process_cpu_seconds_total", round(time.process_time(), 3))
+    page.add("process_max_fds", resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+    with suppress(OSError):  # only Linux has /proc
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        page.add("process_resident_memory_bytes", pages * os.sysconf("SC_PAGE_SIZE"))
+        page.add("process_open_fds", sum(1 for _ in Path("/proc/self/fd").iterdir()))
