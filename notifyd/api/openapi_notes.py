@@ -1,0 +1,126 @@
+"""The words and examples of the OpenAPI document, where a field's name and type do not say enough."""
+
+from typing import Any
+
+INTRODUCTION = """\
+Send email, SMS and push, and ask what became of each message.
+
+Every request needs `Authorization: Bearer KEY`, with a key that has one of the route's scopes: `send` (send, and
+read or cancel what that key sent), `users`, `read` or `admin` (everything).
+
+Bodies are JSON in UTF-8. Top-level names may be snake_case or camelCase, and an unknown one is refused. Times are
+RFC 3339. A duration is `"90s"`, `"10m"`, `"3d"` or a number of seconds. A list that has more gives `next`: pass it as
+`cursor`.
+
+Errors are RFC 9457 problem details, with a stable `code` and the `field` at fault.
+"""
+
+TITLES = {"dlq": "Dead letters", "sign_in": "Dashboard"}  # of subjects, where the module's name will not do
+
+_LINE = {"type": "string", "minLength": 1, "maxLength": 2000}
+CLOUD_EVENT: dict[str, Any] = {
+    "title": "CloudEvent",
+    "description": "CloudEvents 1.0 in structured mode. Other attributes are ignored.",
+    "type": "object",
+    "required": ["specversion", "type", "source", "id"],
+    "properties": {
+        "specversion": {"type": "string", "const": "1.0"},
+        "type": {**_LINE, "description": "Matched against the config's `[[events]]` rules."},
+        "source": _LINE,
+        "id": _LINE,
+        "subject": {"type": "string"},
+        "data": {"description": "The template's variables."},
+        "data_base64": {"type": "string", "contentEncoding": "base64", "description": "Or `data` as base64."},
+    },
+}
+
+FIELD_NOTES: dict[str, dict[str, str]] = {
+    "SendRequest": {
+        "user_id": "Give this, `to`, or both.",
+        "to": "An address. Beside `user_id`, it is used instead of the user's own.",
+        "category": "One from the config. The default is the template's, else `general`.",
+        "priority": "The default is the category's. `high` skips quiet hours, but not opt-outs.",
+        "channels": "The default is the category's, else every one that has a provider.",
+        "channel": "Short for `channels` with one item.",
+        "template_id": "Give this or `content`.",
+        "data": "The template's variables, up to 256 KB.",
+        "locale": "Overrides the user's.",
+        "content": "Sent as it is, never as a template. Up to 1 MB.",
+        "reply_to": "For email: `Name <name@example.com>`, or the address alone.",
+        "attachments": "For email. Up to 25 MB in all.",
+        "idempotency_key": "The same as the `Idempotency-Key` header.",
+        "dedup_key": "Another notification with it, within the category's `dedup_window`, is suppressed.",
+        "send_at": "Hold it until then.",
+        "ttl": "A duration, from `send_at` or from now, after which it expires instead of going out.",
+    },
+    "Content": {
+        "subject": "A mail's subject, or a push's title.",
+        "data": "Its keys join the push payload.",
+    },
+    "To": {"phone": "With its country code, unless the config has a `default_region`."},
+    "SendReply": {
+        "notificationId": "The same as `notification_id`.",
+        "reason": "Why nothing will be sent, if it is `suppressed`.",
+    },
+    "NotificationView": {
+        "status": "The best of its deliveries' statuses, which are listed here best first.",
+        "reason": "Why nothing was to be sent.",
+        "skipped": "The channels that were left out, each with its reason.",
+        "digest_id": "The digest that it was folded into, whose deliveries are shown.",
+        "content": "Only where one notification is asked for, and never for a sensitive one.",
+    },
+    "DeliveryView": {
+        "reason": "What it is waiting for, or why it ended.",
+        "attempts_used": "The attempts that count toward `max_attempts`.",
+        "provider_ref": "The vendor's id for the message.",
+    },
+    "UserFields": {
+        "locale": "Such as `en` or `pt-BR`.",
+        "timezone": "An IANA name, such as `Europe/Madrid`. Without one, quiet hours are in UTC.",
+        "attributes": "Templates read them as `user.NAME`.",
+    },
+    "QuietHours": {"start": "Such as `22:00`.", "end": "It may be on the next day."},
+    "DeviceFields": {
+        "token": "For `fcm` and `apns`.",
+        "subscription": "For `webpush`: the browser's PushSubscription as JSON.",
+    },
+    "Preference": {"category": "Without one, all categories, later ones too."},
+    "Subscription": {"user_id": "Give this, `to`, or both.", "category": "Without one, everything."},
+    "Import": {
+        "list": "Add the users to this list, which is made if need be.",
+        "opted_out": "Unsubscribe them from everything.",
+        "opted_in": "Switch this category on for those who have not unsubscribed from it.",
+    },
+    "Selection": {"ids": "Give ids, or else any of the filters, or `all`."},
+    "Search": {"to": "An email address, phone number or push token."},
+    "Problem": {"code": "Stable, for programs.", "detail": "For people.", "field": "The field at fault."},
+}
+
+_CAMPAIGN = {"template_id": "newsletter", "list": "customers", "category": "marketing"}
+EXAMPLES: dict[str, Any] = {
+    "CampaignRequest": {"name": "Spring sale", **_CAMPAIGN},
+    "DryRunRequest": _CAMPAIGN,
+    "TestRequest": {**_CAMPAIGN, "to": "ann@example.com"},
+    "CloudEvent": {
+        "specversion": "1.0",
+        "type": "order.shipped",
+        "source": "shop",
+        "id": "1",
+        "data": {"order_id": 123},
+    },
+    "SendRequest": {
+        "to": {"email": "ann@example.com"},
+        "content": {"subject": "Your order has shipped", "body": "It will arrive on Friday."},
+    },
+    "UserFields": {
+        "name": "Ann Lee",
+        "email": "ann@example.com",
+        "timezone": "Europe/Madrid",
+        "quiet_hours": {"start": "22:00", "end": "07:00"},
+    },
+    "Import": {"list": "customers", "users": [{"id": "7", "email": "ann@example.com"}]},
+    "Preference": {"channel": "sms", "enabled": False},
+    "Subscription": {"to": {"email": "bob@example.com"}},
+    "NewTemplate": {"email": {"subject": "Order {{ order_id }}", "markdown": "It has **shipped**."}},
+    "Selection": {"all": True},
+}
