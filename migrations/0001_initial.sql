@@ -5,6 +5,11 @@ CREATE TABLE secrets (
     value BLOB NOT NULL
 ) WITHOUT ROWID;
 
+CREATE TABLE state (
+    name  TEXT PRIMARY KEY,
+    value TEXT NOT NULL  -- JSON
+) WITHOUT ROWID;
+
 -- People ---------------------------------------------------------------------------------------------------
 
 CREATE TABLE users (
@@ -66,8 +71,14 @@ CREATE TABLE consent_history (
 );
 CREATE INDEX consent_history_by_subject ON consent_history (subject);
 
+CREATE TABLE erasures (
+    subject BLOB NOT NULL,
+    at      REAL NOT NULL
+);
+CREATE INDEX erasures_by_time ON erasures (at);
+
 CREATE TABLE suppressions (
-    address    TEXT PRIMARY KEY,  -- folded to one letter case
+    address    TEXT PRIMARY KEY,  -- folded to one letter case; once erased, its keyed hash
     reason     TEXT NOT NULL,
     detail     TEXT NOT NULL,
     created_at REAL NOT NULL
@@ -221,6 +232,7 @@ CREATE TABLE provider_refs (
     delivery_seq INTEGER NOT NULL,
     PRIMARY KEY (provider, ref)
 ) WITHOUT ROWID;
+CREATE INDEX provider_refs_by_delivery ON provider_refs (delivery_seq);
 
 -- Written with each status change, so that nothing is counted on demand.
 CREATE TABLE counters (

@@ -3,35 +3,36 @@
 import asyncio
 import gc
 import os
+import resource
 import signal
-import socket
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import structlog
 from aiohttp import web
 
-from notifyd import __version__, logs
+from notifyd import __version__, logs, systemd
 from notifyd.api import ENDPOINTS
 from notifyd.api.auth import Keys
 from notifyd.api.problems import as_problems
 from notifyd.api.routing import PREFIX, SERVICES, Services
 from notifyd.clock import Clock
-from notifyd.config import Config
+from notifyd.config import Config, load_config
 from notifyd.core import Core
 from notifyd.dispatch import Dispatcher
 from notifyd.errors import Refusal, StartError
 from notifyd.intake.fan_out import FanOut
-from notifyd.locations import socket_address
-from notifyd.store import Database
+from notifyd.listeners import listen
+from notifyd.ops.alerts import Alerts
+from notifyd.ops.archiver import Archiver
+from notifyd.ops.reload import Reloader
+from notifyd.store import Database, Transaction
 from notifyd.web import ROUTES
 
 log = structlog.get_logger()
 
-BACKLOG = 1024
 REQUESTS_FINISH_WITHIN = 10.0  # at a stop
 
 
@@ -55,23 +56,28 @@ def build_app(services: Services) -> web.Application:
 
 
 @asynccontextmanager
-async def running(config: Config, clock: Clock) -> AsyncIterator[Daemon]:
+async def running(
+    config: Config, clock: Clock, read_config: Callable[[], Config] | None = None
+) -> AsyncIterator[Daemon]:
     """The whole daemon, less its signals and log set-up. Raises StartError."""
     async with AsyncExitStack() as stack:
         db = await stack.enter_async_context(Database.open(config.server.data_dir))
         core = Core(config, clock, db)
         stack.push_async_callback(core.close)
         core.watchers.append(logs.log_delivery)
-        dispatcher, fan_out = Dispatcher(core), FanOut(core)
+        dispatcher, archiver = Dispatcher(core), Archiver(core)
+        chores = [
+            core.attachments.janitor,
+            FanOut(core).chore,
+            archiver.chore,
+            Alerts(core, dispatcher).chore,
+        ]
+        reloader = Reloader(
+            core, dispatcher, read_config or (lambda: load_config(config.path) if config.path else config)
+        )
+        services = Services(core, dispatcher, Keys(config), reloader, archiver)
+        reloader.watchers += [lambda: services.keys.load(core.config), *(chore.wake for chore in chores)]
 
-        async def reload() -> list[str]:
-            try:
-                return list((await core.catalog.load_files()).values())
-            except (StartError, Refusal) as error:
-                log.error("cannot reload", error=str(error))
-                return [str(error)]
-
-        services = Services(core, dispatcher, Keys(config), reload)
         runner = web.AppRunner(
             build_app(services),
             access_log=None,
@@ -82,46 +88,19 @@ async def running(config: Config, clock: Clock) -> AsyncIterator[Daemon]:
 
         async def stop() -> None:
             services.stopping.set()
-            await asyncio.gather(runner.cleanup(), dispatcher.stop(), fan_out.chore.stop())
+            await asyncio.gather(runner.cleanup(), dispatcher.stop(), *(chore.stop() for chore in chores))
 
         stack.push_async_callback(stop)
         try:
             await core.catalog.start()
             # Listening comes before dispatch, so that a start which fails has sent nothing.
-            url = await _listen_on_tcp(runner, *config.server.listen)
-            await _listen_on_socket(runner, config.server.socket_path)
-            stack.callback(config.server.socket_path.unlink, missing_ok=True)
+            url = await listen(runner, config.server, stack.enter_context(ExitStack()))
             await dispatcher.start()
         except Refusal as refusal:
             raise StartError(refusal.detail) from None
-        core.attachments.janitor.start()
-        fan_out.chore.start()
+        for chore in chores:
+            chore.start()
         yield Daemon(services, url)
-
-
-async def _listen_on_tcp(runner: web.AppRunner, host: str, port: int) -> str:
-    try:
-        await web.TCPSite(runner, host, port, backlog=BACKLOG).start()
-    except OSError as error:
-        raise StartError(f"server.listen: cannot listen on {host}:{port}: {error.strerror}") from None
-    return f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
-
-
-async def _listen_on_socket(runner: web.AppRunner, path: Path) -> None:
-    listener = socket.socket(socket.AF_UNIX)
-    try:
-        with socket_address(path) as address:
-            if path.is_socket():
-                with socket.socket(socket.AF_UNIX) as knock:
-                    if knock.connect_ex(address) == 0:
-                        raise StartError(f"server.socket: another program is listening on {path}")
-                path.unlink()  # left by a crash
-            listener.bind(address)
-        path.chmod(0o660)  # before it listens, so nobody else gets in first
-    except OSError as error:
-        listener.close()
-        raise StartError(f"server.socket: cannot listen on {path}: {error.strerror or error}") from None
-    await web.SockSite(runner, listener, backlog=BACKLOG).start()
 
 
 def serve(config: Config, on_ready: Callable[[Daemon], None] | None = None) -> None:
@@ -129,6 +108,11 @@ def serve(config: Config, on_ready: Callable[[Daemon], None] | None = None) -> N
     logs.configure(config.server.log_level)
     # A thread that parses or syncs must hand the interpreter back soon, and get it back as soon.
     sys.setswitchinterval(0.001)
+    with suppress(
+        ValueError, OSError
+    ):  # the usual soft limit of 1,024 files is soon reached by idle connections
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         from uvloop import new_event_loop
     except ImportError:
@@ -150,10 +134,27 @@ async def _serve(config: Config, on_ready: Callable[[Daemon], None] | None) -> N
             socket=str(config.server.socket_path),
             pid=os.getpid(),
         )
+        systemd.notify("READY=1")
+        watchdog = asyncio.create_task(_report_alive(daemon.services.core.db))
         if on_ready:
             on_ready(daemon)
         while await signals.get() == signal.SIGHUP:
-            if not await daemon.services.reload():
-                log.info("reloaded")
+            with suppress(Refusal):
+                await daemon.services.reloader.reload()
+        systemd.notify("STOPPING=1")
+        watchdog.cancel()
         log.info("stopping; calls under way will finish first")
     log.info("stopped")
+
+
+async def _report_alive(db: Database) -> None:
+    """Alive means that the event loop and the writer answer. A restart would mend no vendor and no full disk."""
+
+    async def nothing(tx: Transaction) -> None:
+        pass
+
+    while interval := systemd.watchdog_interval():
+        with suppress(Refusal):
+            await db.write(nothing)
+        systemd.notify("WATCHDOG=1")
+        await asyncio.sleep(interval)

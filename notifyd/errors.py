@@ -11,6 +11,7 @@ CODES: dict[str, tuple[int, str]] = {
     "no_provider": (400, "The channel has no provider"),
     "missing_variable": (400, "A template variable is missing"),
     "invalid_template": (400, "Invalid template"),
+    "invalid_config": (400, "Invalid config"),
     "unauthorized": (401, "No API key, or a wrong one"),
     "forbidden": (403, "Not allowed"),
     "not_found": (404, "Not found"),

@@ -36,6 +36,10 @@ def _beside_config(value: object, info: ValidationInfo) -> Path:
 
 
 def _read_secret(value: object, info: ValidationInfo) -> object:
+    if isinstance(value, dict) and list(value) == ["credential"]:  # from systemd's LoadCredential
+        if "CREDENTIALS_DIRECTORY" not in os.environ:
+            raise ValueError("a credential is there only under systemd, with LoadCredential in the unit")
+        value = {"file": f"{os.environ['CREDENTIALS_DIRECTORY']}/{value['credential']}"}
     match value:
         case {"file": str(name), **rest} if not rest:
             path = _beside_config(name, info)

@@ -179,6 +179,11 @@ class Delivery:
     def priority(self) -> str:
         return self.lane.rpartition("/")[2]
 
+    @property
+    def changed_at(self) -> float:
+        """The time of its last event."""
+        return float(from_json(self.history.rsplit("\n", 2)[-2])[0]) if self.history else self.created_at
+
     def note(self, at: float, event: str, **details: object) -> None:
         """Add a line to the history."""
         given = {name: value for name, value in details.items() if value is not None}

@@ -67,9 +67,15 @@ class Notifyd:
         }
         self._stack = AsyncExitStack()
 
+    def read_config(self):
+        """Change `tables`, and a reload or restart sees it."""
+        return parse_config(copy.deepcopy(self.tables), self.folder)
+
     async def start(self):
-        self.config = parse_config(copy.deepcopy(self.tables), self.folder)
-        self.daemon = await self._stack.enter_async_context(running(self.config, self.clock))
+        self.config = self.read_config()
+        self.daemon = await self._stack.enter_async_context(
+            running(self.config, self.clock, self.read_config)
+        )
         self.http = await self._stack.enter_async_context(aiohttp.ClientSession())
         self.url = self.daemon.url
         return self

@@ -1,13 +1,18 @@
 """The JSON API under /api/v1. Each module holds one subject's endpoints."""
 
 from notifyd.api import (
+    backup,
     campaigns,
     dlq,
     events,
+    links,
     lists,
     notifications,
     operations,
     preferences,
+    privacy,
+    sign_in,
+    stats,
     templates,
     users,
 )
@@ -15,6 +20,21 @@ from notifyd.api.routing import Endpoint
 
 ENDPOINTS: list[Endpoint] = [
     endpoint
-    for module in (notifications, events, campaigns, users, lists, preferences, templates, dlq, operations)
+    for module in (
+        notifications,
+        events,
+        campaigns,
+        users,
+        lists,
+        preferences,
+        links,
+        templates,
+        dlq,
+        privacy,
+        operations,
+        stats,
+        sign_in,
+        backup,
+    )
     for endpoint in module.routes.endpoints
 ]

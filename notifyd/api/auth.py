@@ -30,6 +30,9 @@ def _fingerprint(key: str) -> bytes:
 
 class Keys:
     def __init__(self, config: Config) -> None:
+        self.load(config)
+
+    def load(self, config: Config) -> None:
         self._callers = {
             _fingerprint(entry.key.get_secret_value()): Caller(entry.name, entry.scopes)
             for entry in config.api_keys

@@ -14,7 +14,6 @@ from notifyd.api.views import FileView
 from notifyd.config.schema import WorkerCount
 from notifyd.dispatch.gate import Gate
 from notifyd.dispatch.lane import Lane
-from notifyd.errors import Refusal
 from notifyd.fields import Strict
 from notifyd.model import Delivery
 from notifyd.providers.sandbox import Sandbox
@@ -64,6 +63,7 @@ class ProviderView:
 class Queue:
     lanes: list[LaneView]
     providers: list[ProviderView]
+    paused: list[str]  # channels
 
 
 async def _show_lane(call: Call, lane: Lane, counts: dict[str, int]) -> LaneView:
@@ -74,7 +74,7 @@ async def _show_lane(call: Call, lane: Lane, counts: dict[str, int]) -> LaneView
     obstacle = call.services.dispatcher.obstacle(lane.name) if due else None
     return LaneView(
         lane=lane.name,
-        channel=lane.setting.route.name.partition(":")[0],
+        channel=lane.setting.route.channel,
         priority=lane.setting.priority,
         workers=lane.workers,
         busy=lane.busy,
@@ -111,7 +111,26 @@ async def get_queue(call: Call) -> Queue:
     return Queue(
         [await _show_lane(call, lane, counts.get(lane.name, {})) for lane in lanes],
         [_show_provider(gate, call.core.clock.now()) for gate in dispatcher.gates.values()],
+        sorted(call.core.paused),
     )
+
+
+class WhichChannel(Strict):
+    channel: Channel | Literal["callback"] | None = None
+
+
+@routes("POST", "/queue/pause")
+async def pause_queue(call: Call, body: WhichChannel) -> Queue:
+    """Stop sending on one channel, or on all. Messages are still accepted, and the pause outlasts a restart."""
+    await call.services.dispatcher.set_paused(body.channel, True)
+    return await get_queue(call)
+
+
+@routes("POST", "/queue/resume")
+async def resume_queue(call: Call, body: WhichChannel) -> Queue:
+    """Send again after a pause or a restore."""
+    await call.services.dispatcher.set_paused(body.channel, False)
+    return await get_queue(call)
 
 
 class PoolSizes(Strict):
@@ -123,7 +142,7 @@ class PoolSizes(Strict):
 
 @routes("PUT", "/queue/workers")
 async def resize_pools(call: Call, body: PoolSizes) -> Queue:
-    """Resize a channel's worker pools, until the next restart."""
+    """Resize a channel's worker pools, until the next reload or restart."""
     for priority in PRIORITIES:
         if size := getattr(body, priority):
             call.core.resized_pools[body.channel, priority] = size
@@ -237,6 +256,5 @@ async def list_sandbox(call: Call) -> SandboxMessages:
 
 @routes("POST", "/reload")
 async def reload(call: Call) -> None:
-    """Read the template files again. One that is broken keeps its last good version."""
-    if faults := await call.services.reload():
-        raise Refusal("invalid_template", "\n".join(faults))
+    """Read the config and the templates again. What is broken is refused, and the last good one stays."""
+    await call.services.reloader.reload()

@@ -55,9 +55,12 @@ async def get_preferences(call: Call, user_id: str) -> Preferences:
         for name, category in core.config.categories.items():
             effective[name][channel] = objection(name, category, channel, own, of_address) is None
     views = [ChoiceView(choice.category or None, choice.channel or None, choice.enabled) for choice in own]
+    made = set(await choices.history(db, subject, HISTORY_SHOWN))
+    for address in filter(None, (user.email, user.phone)):
+        made.update(await choices.history(db, core.signer.address_subject(address), HISTORY_SHOWN))
     history = [
         ChoiceMade(choice.category or None, choice.channel or None, choice.enabled, format_time(at), source)
-        for choice, at, source in await choices.history(db, subject, HISTORY_SHOWN)
+        for choice, at, source in sorted(made, key=lambda entry: entry[1])
     ]
     by_channel, whole = [view for view in views if view.channel], [view for view in views if not view.channel]
     return Preferences(user_id, by_channel, whole, effective, history)
@@ -120,7 +123,8 @@ async def list_suppressions(call: Call, query: Page) -> SuppressionList:
 @routes("GET", "/suppressions/{address}", "read")
 async def get_suppression(call: Call, address: str) -> SuppressionView:
     """Why an address is on the list."""
-    entry = await suppressions.get(call.core.db.lookups, search_address(call.core, address))
+    address = search_address(call.core, address)
+    entry = await suppressions.get(call.core.db.lookups, address, call.core.signer.address_subject(address))
     if entry is None:
         raise _not_listed(address)
     return SuppressionView.of(entry)

@@ -18,6 +18,8 @@ from notifyd.dispatch import Dispatcher
 from notifyd.errors import Refusal
 from notifyd.fields import Strict
 from notifyd.intake.request import MB, Key
+from notifyd.ops.archiver import Archiver
+from notifyd.ops.reload import Reloader
 
 PREFIX = "/api/v1"
 HUGE_BODIES_AT_ONCE = 2  # each takes several times its size in memory while it is read and stored
@@ -32,7 +34,9 @@ class Services:
     core: Core
     dispatcher: Dispatcher
     keys: Keys
-    reload: Callable[[], Awaitable[list[str]]]
+    reloader: Reloader
+    archiver: Archiver
+    backing_up: asyncio.Lock = field(default_factory=asyncio.Lock)
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     huge_bodies: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(HUGE_BODIES_AT_ONCE))
 

@@ -9,7 +9,7 @@ from notifyd.errors import invalid
 from notifyd.fields import Strict
 from notifyd.intake import users as people
 from notifyd.intake.imports import require_lists
-from notifyd.intake.request import Key
+from notifyd.intake.request import Key, UserId
 from notifyd.model import Device, User, load
 from notifyd.store import lists, users
 from notifyd.units import format_time
@@ -93,7 +93,7 @@ async def list_users(call: Call, query: UserSearch) -> UserList:
 
 
 class _NewId(Strict):
-    id: Key
+    id: UserId
 
 
 @routes("PUT", "/users/{id}", "users")
@@ -113,12 +113,6 @@ async def patch_user(call: Call, id: str, body: people.UserFields) -> UserView:
 async def get_user(call: Call, id: str) -> UserView:
     """One user."""
     return UserView.of(await people.require_user(call.core.db.lookups, id))
-
-
-@routes("DELETE", "/users/{id}", "users")
-async def erase_user(call: Call, id: str) -> None:
-    """Erase a user and cancel what waits for them. Their opt-outs stay, under a keyed hash."""
-    await people.erase_user(call.core, id)
 
 
 @routes("POST", "/users/{id}/devices", "users", status=201)

@@ -17,6 +17,7 @@ class Event:
     event: str
     reason: str | None = None
     provider: str | None = None
+    provider_ref: str | None = None
     detail: str | None = None
     until: str | None = None
     seconds: float | None = None

@@ -21,15 +21,17 @@ def load_config(path: Path) -> Config:
         raise StartError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise StartError(f"{path} is not valid TOML: {error}") from None
-    return parse_config(tables, path.absolute().parent, str(path))
+    return parse_config(tables, path.absolute().parent, str(path), path.absolute())
 
 
-def parse_config(tables: dict[str, Any], folder: Path, source: str = "config") -> Config:
+def parse_config(
+    tables: dict[str, Any], folder: Path, source: str = "config", path: Path | None = None
+) -> Config:
     """Relative paths and secret files are found from `folder`."""
     try:
-        return Config.model_validate(tables, context={"folder": folder})
+        return Config.model_validate(tables, context={"folder": folder, "path": path})
     except ValidationError as error:
-        faults = explain(error, lambda path: _model_of(tables, path))
+        faults = explain(error, lambda keys: _model_of(tables, keys))
         lines = [f"{source}: {key}: {problem}" if key else f"{source}: {problem}" for key, problem in faults]
         raise StartError("\n".join(lines)) from None
 

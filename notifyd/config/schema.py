@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, ValidationInfo, model_validator
 
 from notifyd.addresses import Mailbox, clean_address
 from notifyd.errors import suggest
@@ -19,6 +19,7 @@ from notifyd.units import DAY, HOUR, MINUTE
 from notifyd.vocabulary import CHANNELS, Channel, Priority
 
 GENERAL = "general"
+ALERT_CATEGORY = "notifyd:alert"  # no config can declare this name, so no caller can use it
 Scope = Literal["send", "users", "read", "admin"]
 MOST_WORKERS = 2000
 
@@ -71,11 +72,18 @@ class Server(Strict):
     templates_dir: ConfigPath | None = None
     only_to: list[str] | None = None
     default_region: Annotated[str, AfterValidator(_check_region)] | None = None
+    retention: Duration = 90.0 * DAY
+    archive_dir: ConfigPath | None = None
+    archive_retention: Duration = 365.0 * DAY
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @property
     def socket_path(self) -> Path:
         return self.socket or self.data_dir / SOCKET_NAME
+
+    @property
+    def archive_path(self) -> Path:
+        return self.archive_dir or self.data_dir / "archive"
 
 
 class ApiKey(Strict):
@@ -154,6 +162,18 @@ class EventRule(Strict):
         return self
 
 
+class AlertSettings(Strict):
+    to: list[str] = Field(default_factory=list)
+    users: list[str] = Field(default_factory=list)
+    queue_age: Duration = 30.0 * MINUTE
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.to or self.users):
+            raise ValueError("name who is told, with `to` or `users`")
+        return self
+
+
 class Retry(Strict):
     max_attempts: int = Field(5, ge=1)
     base_delay: Duration = 1.0
@@ -174,13 +194,16 @@ class Config(Strict):
     categories: dict[Name, Category] = Field(default_factory=dict)
     callbacks: list[Annotated[Any, PlainValidator(_parse_callback)]] = Field(default_factory=list)
     events: list[EventRule] = Field(default_factory=list)
+    alerts: AlertSettings | None = None
     retry: Retry = Field(default_factory=Retry)
     breaker: BreakerSettings = Field(default_factory=BreakerSettings)
     brand: Brand = Field(default_factory=Brand)
+    _path: Path | None = PrivateAttr(None)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         self.categories.setdefault(GENERAL, Category())
+        self._check_addresses("alerts.to", self.alerts.to if self.alerts else [])
         for what, values in (
             ("api_keys: two have the same name", [key.name for key in self.api_keys]),
             ("api_keys: two have the same key", [key.key for key in self.api_keys]),
@@ -206,11 +229,22 @@ class Config(Strict):
             raise ValueError(
                 f"{where}.category: there is no such category{suggest(rule.category, self.categories)}"
             )
-        for address in rule.to:
+        self._check_addresses(f"{where}.to", rule.to)
+
+    def _check_addresses(self, where: str, addresses: list[str]) -> None:
+        for address in addresses:
             try:
                 clean_address(address, self.server.default_region)
             except ValueError as error:
-                raise ValueError(f"{where}.to: {error}") from None
+                raise ValueError(f"{where}: {error}") from None
+
+    def model_post_init(self, context: Any) -> None:
+        self._path = (context or {}).get("path")
+
+    @property
+    def path(self) -> Path | None:
+        """The file that it came from, which a reload reads again."""
+        return self._path
 
     def providers_of(self, channel: Channel) -> list[str]:
         """Primary first. Without a list, the providers that can serve only this channel, in the file's order."""
@@ -240,4 +274,4 @@ class Config(Strict):
 
     def category(self, name: str) -> Category:
         """For a message already accepted, whose category may since have left the file."""
-        return self.categories.get(name) or Category()
+        return self.categories.get(name) or Category(required=name == ALERT_CATEGORY)

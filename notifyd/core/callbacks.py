@@ -53,6 +53,7 @@ async def report(
             created_at=now,
             due_at=now,
             next_attempt_at=now,
+            address=address,  # by which an erasure finds it
             notification_seq=notification.seq,
         )
         await deliveries.add(tx, delivery)

@@ -36,13 +36,19 @@ def read_template_files(config: Config) -> tuple[list[TemplateFile], dict[tuple[
     if not (folder.is_dir() and os.access(folder, os.R_OK)):
         raise StartError(f"server.templates_dir: cannot read the folder {folder}")
     faults = {(error.id or str(error.path), error.locale or ""): str(error) for error in errors}
-    for file in found:
-        if fault := category_fault(config, file.source):
+    categories: dict[str, str | None] = {}
+    for file in sorted(found, key=lambda file: file.locale):
+        own = categories[file.id] = categories.get(file.id) or file.source.category
+        if fault := category_fault(config, file.source, own):
             faults[file.id, file.locale] = f"{file.path}: {fault}"
     return [file for file in found if (file.id, file.locale) not in faults], faults
 
 
-def category_fault(config: Config, source: TemplateSource) -> str | None:
+def category_fault(config: Config, source: TemplateSource, of_other_locales: str | None) -> str | None:
+    if source.category and of_other_locales not in (None, source.category):
+        return (
+            f"category: the template belongs to {of_other_locales!r} in another locale, and can have only one"
+        )
     if source.category is None or source.category in config.categories:
         return None
     return f"category: {source.category!r} is not in the config{suggest(source.category, config.categories)}"
@@ -84,6 +90,13 @@ class Catalog:
         if fatal:
             raise StartError("\n".join(fatal))
 
+    def reconfigure(self, config: Config, renderer: Renderer) -> None:
+        self._config, self.renderer = config, renderer
+        for by_locale in self.entries.values():
+            by_locale.update(
+                {locale: self._entry(old.stored, old.source) for locale, old in by_locale.items()}
+            )
+
     async def load_files(self) -> dict[tuple[str, str], str]:
         """Make a version of each file that changed, retire those that have gone, and return the faults."""
         files, faults = read_template_files(self._config)
@@ -120,7 +133,12 @@ class Catalog:
 
     async def put(self, template_id: str, locale: str, source: TemplateSource) -> Entry:
         self._refuse_if_from_file(template_id)
-        if fault := category_fault(self._config, source):
+        others = [
+            entry.source.category
+            for name, entry in self.entries.get(template_id, {}).items()
+            if name != locale
+        ]
+        if fault := category_fault(self._config, source, next(filter(None, others), None)):
             raise Refusal("unknown_category", fault, field="category")
         try:
             return await self._put(template_id, locale, source, "api")

@@ -18,14 +18,14 @@ async def choose(
     address: str | None = None,
 ) -> None:
     """Bind the user and the addresses to a choice. `address` is only for the callback, where it is known."""
-    changed = False
+    changed, now = False, core.clock.now()
     for subject in [*([core.signer.user_subject(user_id)] if user_id else []), *address_subjects]:
         before = await choices.of(tx, subject)
         after = with_choice(before, choice)
         if set(after) != set(before):
             changed = True
             await choices.replace(tx, subject, after)
-            await choices.record(tx, subject, choice, core.clock.now(), source)
+            await choices.record(tx, subject, choice, now, source)
     if changed:
         data = {
             "user_id": user_id,
@@ -45,7 +45,7 @@ async def suppress(core: Core, tx: Transaction, address: str, reason: str, detai
 
 
 async def lift(core: Core, tx: Transaction, address: str) -> bool:
-    lifted = await suppressions.lift(tx, address)
+    lifted = await suppressions.lift(tx, address, core.signer.address_subject(address))
     if lifted:
         await callbacks.report(core, tx, "address.lifted", {"address": address}, None, address)
     return lifted

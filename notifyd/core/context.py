@@ -1,6 +1,7 @@
 """The running daemon's parts, handed around as one object."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from notifyd.clock import Clock
@@ -50,11 +51,28 @@ class Core:
         self.routes = build_routes(config, self.providers)
         self.catalog = Catalog(config, clock, db)
         self.attachments = Attachments(clock, db)
+        self.paused: set[str] = set()  # channels
         self.watchers: list[Callable[[Delivery], None]] = []
         # What has held a queued delivery up. Only the dispatcher knows, and it fills this in.
         self.waits_of: Callable[[Delivery], list[Obstacle]] = lambda delivery: []
         self.campaign_watchers: list[Callable[[], None]] = []
-        self.resized_pools: dict[tuple[str, str], int] = {}  # by channel and priority, until the next restart
+        self.resized_pools: dict[tuple[str, str], int] = {}  # by channel and priority, until a reload
+
+    def reconfigure(self, config: Config) -> list[Provider[Any]]:
+        """Returns the providers that have left service, for closing once their calls have ended."""
+        before, self.providers = self.providers, build_providers(config, self.clock)
+        for name, old in before.items():
+            new = self.providers.get(name)
+            # A file that a setting names may have changed, though its path has not.
+            if (
+                new
+                and new.settings == old.settings
+                and not any(isinstance(value, Path) for _, value in old.settings)
+            ):
+                self.providers[name] = old
+        self.config, self.routes = config, build_routes(config, self.providers)
+        self.resized_pools.clear()
+        return [old for name, old in before.items() if self.providers.get(name) is not old]
 
     def workers_of(self, lane: str) -> int:
         route, _, priority = lane.rpartition("/")
@@ -72,6 +90,5 @@ class Core:
             watcher(delivery)
 
     async def close(self) -> None:
-        await self.attachments.janitor.stop()
         for provider in self.providers.values():
             await provider.close()

@@ -1,23 +1,43 @@
 """A vendor's error may quote the message. Its words are stored and logged, so the quote is taken out."""
 
 import re
+from urllib.parse import unquote
 
 from notifyd.model import dump
 from notifyd.providers.base import Message
 
 QUOTE_LENGTH = 24  # this much of the body's start is taken for a quote
 
+_STATUS = re.compile(r"\bHTTP [1-5]\d\d\b|\b[245]\d\d[ -][245]\.\d{1,3}\.\d{1,3}\b|^[245]\d\d\b(?![ -]?\d)")
+_PLAIN_WORD = re.compile(r"\(?([A-Za-z][a-z']*)[.,:;)]*")
+_ERROR_NUMBER = re.compile(r"\(?(\d{1,5})[.,:;)]*")
 
-def mask_digits(words: str) -> str:
-    """For when the message is not at hand: whatever could be a code."""
-    return re.sub(r"\d{4,}", "***", words)
+
+def keep_plain_words(words: str, secret: str | None = None) -> str:
+    """For a sensitive message: keep the status and ordinary words, and nothing that could be a code or a link.
+
+    Given the message's text as `secret`, its own words go too, and error numbers that are not in it stay.
+    """
+    digits = re.sub(r"\D", "", secret or "")
+
+    def screen(token: re.Match[str]) -> str:
+        if word := _PLAIN_WORD.fullmatch(token[0]):
+            is_safe = len(word[1]) < 4 or word[1] not in (secret or "")
+        else:
+            number = _ERROR_NUMBER.fullmatch(token[0])
+            is_safe = bool(number and secret is not None and number[1] not in digits)
+        return token[0] if is_safe else "***"
+
+    words = unquote(words)
+    status = _STATUS.search(words)
+    parts = (words[: status.start()], words[status.end() :]) if status else (words,)
+    return (status[0] if status else "").join(re.sub(r"\S+", screen, part) for part in parts)
 
 
 def mask_message(words: str, message: Message) -> str:
     opening = " ".join(message.body[:200].split())[:QUOTE_LENGTH]
     if len(opening) >= 8 and opening in words:
-        words = words[: words.index(opening)] + "[the message]"
+        words = words[: words.index(opening)] + "(the message)"
     if not message.sensitive:
         return words
-    secret = f"{message.subject} {message.body} {dump(dict(message.data))}"
-    return mask_digits(re.sub(r"\w{4,}", lambda word: "***" if word[0] in secret else word[0], words))
+    return keep_plain_words(words, f"{message.subject} {message.body} {dump(dict(message.data))}")

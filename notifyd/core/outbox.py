@@ -122,10 +122,15 @@ async def _clean_up(core: Core, tx: Transaction, notification_seq: int) -> None:
     if notification.sensitive:
         await wipe(core, tx, notification)
     elif not any(status in REPLAYABLE for status in statuses):
-        await core.attachments.discard(tx, load(notification.body).get("attachments", []))
+        await discard_attachments(core, tx, notification)
+
+
+async def discard_attachments(core: Core, tx: Transaction, notification: Notification) -> None:
+    if files := load(notification.body).get("attachments"):
+        await core.attachments.discard(tx, files)
 
 
 async def wipe(core: Core, tx: Transaction, notification: Notification) -> None:
     if notification.body:
-        await core.attachments.discard(tx, load(notification.body).get("attachments", []))
+        await discard_attachments(core, tx, notification)
         await notifications.wipe_body(tx, notification.seq)

@@ -16,11 +16,12 @@ async def objection(
     )
     if not consent.allowed_in_staging(core.config.server.only_to, known_as):
         return "only_to"
-    if not is_device and await suppressions.get(db, address):
+    subject = b"" if is_device else core.signer.address_subject(address)
+    if not is_device and await suppressions.get(db, address, subject):
         return "suppression_list"
     category = core.config.category(category_name)
     if category.required:
         return None
     of_user = await choices.of(db, core.signer.user_subject(user.id)) if user else []
-    of_address = [] if is_device else await choices.of(db, core.signer.address_subject(address))
+    of_address = [] if is_device else await choices.of(db, subject)
     return consent.objection(category_name, category, channel, of_user, of_address)

@@ -13,7 +13,7 @@ class Breaker:
 
     def __init__(self, threshold: int) -> None:
         self.state: Literal["closed", "open", "half_open"] = "closed"
-        self._threshold = threshold
+        self.threshold = threshold
         # A failure is known by its recipient if it may concern only them, so that their refusals count once.
         self._in_a_row: set[object] = set()
         self._recent: deque[object | None] = deque(maxlen=RECENT_CALLS)
@@ -31,7 +31,7 @@ class Breaker:
             self._in_a_row.add(identity)
             self._recent.append(identity)
             mostly_failing = len(set(self._recent) - {None}) > RECENT_CALLS / 2
-            if failure.kind == "config" or len(self._in_a_row) >= self._threshold or mostly_failing:
+            if failure.kind == "config" or len(self._in_a_row) >= self.threshold or mostly_failing:
                 self._become("open")
         else:
             self._in_a_row.clear()

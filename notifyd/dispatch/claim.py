@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from notifyd.core import Core, outbox, screening
+from notifyd.core import Core, outbox, pausing, screening
 from notifyd.core.callbacks import CHANNEL as CALLBACK
 from notifyd.core.catalog import Entry
 from notifyd.core.compose import template_for
@@ -35,7 +35,7 @@ async def claim(core: Core, seq: int, approach: Approach, tx: Transaction) -> Cl
     """Mark the delivery `sending`; or end or hold it, if it must not go now."""
     now = core.clock.now()
     delivery = await deliveries.claimable(tx, seq, now)
-    if delivery is None:
+    if delivery is None or delivery.channel in await pausing.paused_channels(tx):
         return None
     if delivery.expires_at is not None and now >= delivery.expires_at:
         await outbox.end(core, tx, delivery, "expired", "ttl")

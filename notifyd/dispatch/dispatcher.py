@@ -1,11 +1,13 @@
 """Starts and stops the lanes, and answers what they are waiting for."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 
 import structlog
 
-from notifyd.core import Core
+from notifyd.config import Config
+from notifyd.core import Core, pausing
 from notifyd.dispatch.errand import Setting
 from notifyd.dispatch.gate import Gate
 from notifyd.dispatch.lane import Lane
@@ -25,30 +27,88 @@ LONGEST_STOP = 60.0  # for calls under way to finish; any still running are then
 class Dispatcher:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self.gates = {name: Gate(core, provider) for name, provider in core.providers.items()}
+        self.gates: dict[str, Gate] = {}
         self.lanes: dict[str, Lane] = {}
+        self._routes: dict[str, Route] = {}
+        self._quarantine = Quarantine()
         self._upkeep = Upkeep(core, self.lanes, self.gates.values())
+        self._retiring: set[asyncio.Task[None]] = set()
+        self._started_at = core.clock.now()
+        self.watchers: list[Callable[[], None]] = [
+            self._upkeep.providers_changed
+        ]  # told of breakers and pauses
 
     async def start(self) -> None:
-        core, quarantine = self._core, Quarantine()
+        core = self._core
         await core.db.write(partial(recover, core))
-        for gate in self.gates.values():
-            await gate.start()
-        # A route that has left the config keeps its lanes while it has messages, so they are not forgotten.
-        stored = await counters.read(core.db.lookups, "lane:")
-        in_use = [lane.rpartition("/")[0] for lane, counts in stored.items() if counts.get("queued")]
-        for name in dict.fromkeys([*core.routes, *in_use]):
-            route = Route(
-                name, [self.gates[provider.name] for provider in core.routes.get(name, ())], core.clock
-            )
-            for priority in PRIORITIES:
-                lane = Lane(Setting(core, route, priority, quarantine))
-                self.lanes[lane.name] = lane
-                lane.chore.start()
+        core.paused = await pausing.paused_channels(core.db.lookups)
+        counts = await counters.read(core.db.lookups, "lane:")
+        # A route that has left the config keeps its lanes, so that its messages are not forgotten.
+        await self._match_config([lane.rpartition("/")[0] for lane in counts])
         core.watchers.append(self._notice)
         core.waits_of = self._waits_of
         for chore in self._upkeep.chores:
             chore.start()
+        if core.paused:
+            waiting = sum(by_status.get("queued", 0) for by_status in counts.values())
+            log.warning(
+                "sending is paused until `notifyd queue resume`",
+                channels=sorted(core.paused),
+                waiting=waiting,
+            )
+
+    async def reconfigure(self, config: Config) -> None:
+        retired = self._core.reconfigure(config)
+        await self._match_config(list(self._routes))
+        calls = [task for lane in self.lanes.values() for task in lane.calls_under_way()]
+
+        async def retire() -> None:
+            if calls:
+                await asyncio.wait(calls)
+            for provider in retired:
+                await provider.close()
+
+        self._retiring.add(task := asyncio.create_task(retire()))
+        task.add_done_callback(self._retiring.discard)
+
+    async def set_paused(self, channel: str | None, paused: bool) -> None:
+        await pausing.set_paused(self._core, channel, paused)
+        self._choose_again()
+
+    async def _match_config(self, other_routes: list[str]) -> None:
+        core = self._core
+        for name, provider in core.providers.items():
+            if name not in self.gates or self.gates[name].provider is not provider:
+                gate = self.gates.get(name) or Gate(core, provider, self._gate_changed)
+                await gate.start(provider)
+                self.gates[name] = gate
+        for name in dict.fromkeys([*core.routes, *other_routes]):
+            if name not in self._routes:
+                self._add_route(Route(core, name))
+            self._routes[name].gates = [self.gates[provider.name] for provider in core.routes.get(name, ())]
+        for name in self.gates.keys() - core.providers.keys():
+            self.gates.pop(name).stop()
+        self._choose_again()
+
+    def _add_route(self, route: Route) -> None:
+        self._routes[route.name] = route
+        for priority in PRIORITIES:
+            lane = Lane(Setting(self._core, route, priority, self._quarantine))
+            self.lanes[lane.name] = lane
+            lane.chore.start()
+
+    def _choose_again(self) -> None:
+        for gate in self.gates.values():
+            gate.turn_all_away()
+        self._gate_changed(None)
+        self.wake()
+
+    def _gate_changed(self, gate: Gate | None) -> None:
+        for route in self._routes.values():
+            if gate is None or gate in route.gates:
+                route.changed()
+        for watcher in self.watchers:
+            watcher()
 
     async def stop(self) -> None:
         """Let the calls under way finish and be recorded, so that a clean restart repeats nothing."""
@@ -62,6 +122,7 @@ class Dispatcher:
                 await asyncio.wait(late)
         for chore in self._upkeep.chores:
             await chore.stop()
+        await asyncio.gather(*self._retiring)
         for gate in self.gates.values():
             gate.stop()
 
@@ -86,7 +147,7 @@ class Dispatcher:
         causes = {reason: obstacle for reason, (ended_at, obstacle) in waits.items() if ended_at > ready_at}
         if present := self.obstacle(delivery.lane, delivery.address):
             causes[present.reason] = present
-        return list(causes.values())
+        return [*([Obstacle("daemon_stopped")] if ready_at < self._started_at else []), *causes.values()]
 
     def _notice(self, delivery: Delivery) -> None:
         if lane := self.lanes.get(delivery.lane):

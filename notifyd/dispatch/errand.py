@@ -44,6 +44,7 @@ class Setting:
 
 class Errand:
     def __init__(self, setting: Setting, candidate: Candidate, free_worker: Callable[[], None]) -> None:
+        self.has_permit = False
         self.has_claimed = False  # from then on, a clean stop waits for it
         self._setting = setting
         self._core = setting.core
@@ -78,15 +79,16 @@ class Errand:
         gate, waits, failover = permit.gate, self._setting.waits, None
         if permit.waited_for:
             waits[permit.waited_for] = (self._core.clock.now(), Obstacle(permit.waited_for, gate.name))
-        if gate is not self._setting.route.gates[0]:
+        if [gate] != self._setting.route.gates[:1]:
             causes = [f"{cause.provider}: {cause.words or cause.reason}" for cause in way.obstacles]
             failover = "; ".join(causes) or f"the last attempt failed on {self._candidate.provider}"
         return Approach(gate.name, failover)
 
     async def _attempt(self, permit: Permit, approach: Approach) -> None:
         gate, claimed, outcome = permit.gate, None, None
-        began_at = self._core.clock.now()
+        began_at, self.has_permit = self._core.clock.now(), True
         try:
+            self._core.db.room.require_for_sending()
             try:
                 async with gate.provider.connection() as send:
                     if claimed := await self._claim(approach, gate):

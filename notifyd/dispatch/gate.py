@@ -39,15 +39,15 @@ class Permit:
 
 
 class Gate:
-    def __init__(self, core: Core, provider: Provider[Any]) -> None:
+    def __init__(self, core: Core, provider: Provider[Any], on_change: Callable[["Gate"], None]) -> None:
         self.provider = provider
         self.name = provider.name
-        self.watchers: set[Callable[[], None]] = set()  # told when an obstacle may have come or gone
         self.bucket: TokenBucket | None = None
         self.quotas: list[Quota] = []
         self.under_way = 0
         self.held_by: str | None = None  # "rate_limit" or "connections", while permits are waited for
         self._core = core
+        self._on_change = on_change  # an obstacle may have come or gone
         self._clock = core.clock
         self._healths: dict[str | None, Health] = {}
         self._waiting: dict[Priority, deque[Permit]] = {priority: deque() for priority in PRIORITIES}
@@ -56,31 +56,48 @@ class Gate:
         self._last_call_at: float | None = None
         self._timer: Timer | None = None
         self._probe_task: asyncio.Task[Failure | None] | None = None
+        self._first_probes: asyncio.Task[None] | None = None
+        self._slot_seconds = 1
+        self._remembered_seconds = float(DAY)
+
+    async def start(self, provider: Provider[Any]) -> None:
+        """At the start, and when a reload has changed the provider. Neither hands out a fresh allowance."""
         windows = [quota.seconds for quota in provider.settings.quota]
         self._slot_seconds = int(max(1, min(MINUTE, min(windows, default=math.inf) / 100)))
         self._remembered_seconds = max([DAY, *windows]) + 2 * MINUTE
-
-    async def start(self) -> None:
-        """Take over the calls of earlier runs, so that a restart hands out no fresh allowance."""
         since = self._clock.now() - self._remembered_seconds
-        calls = await provider_calls.since(self._core.db.searches, self.name, since)
-        self.quotas = [Quota(limit, calls) for limit in self.provider.settings.quota]
-        self._last_call_at = calls[-1][0] if calls else None
+        calls = await provider_calls.since(self._core.db.lookups, self.name, since)
+        self.stop()
+        self.provider, self.bucket, self._healths = provider, None, {}
+        self.quotas = [Quota(limit, calls) for limit in provider.settings.quota]
+        self._last_call_at = self._last_call_at or (calls[-1][0] if calls else None)
         self._set_rate()
-        if self.provider.probe_at_start:
-            self._probe_task = asyncio.create_task(self._run_probe())
+        if provider.probe_at_start:
+            self._first_probes = asyncio.create_task(self._probe_until_it_passes())
 
     def stop(self) -> None:
-        for stoppable in (self._timer, self._probe_task):
+        """Calls under way go on, and release their permits as usual."""
+        for stoppable in (self._timer, self._first_probes, self._probe_task):
             if stoppable:
                 stoppable.cancel()
+        self._probe_task = None
         for health in self._healths.values():
             health.stop()
+        self.turn_all_away()
+
+    def turn_all_away(self) -> None:
+        for waiting in self._waiting.values():
+            for permit in waiting:
+                permit.turn_away()
+
+    async def _probe_until_it_passes(self) -> None:
+        while await self.probe():
+            await self._clock.sleep(self._core.config.breaker.probe_interval)
 
     def health(self, origin: str | None = None) -> Health:
         if origin not in self._healths:
             name = f"{self.name} at {origin}" if origin else self.name
-            self._healths[origin] = Health(name, self._core.config, self._clock, self.probe, self._changed)
+            self._healths[origin] = Health(name, self._core, self.probe, self._changed)
         return self._healths[origin]
 
     def obstacle(self, priority: Priority, health: Health, now: float) -> Obstacle | None:
@@ -138,7 +155,9 @@ class Gate:
         """Callers who ask at the same time share one probe."""
         if self._probe_task is None or self._probe_task.done():
             self._probe_task = asyncio.create_task(self._run_probe())
-        return await asyncio.shield(self._probe_task)
+        probing = self._probe_task
+        await asyncio.wait([probing])
+        return Failure("transient", "the probe was called off") if probing.cancelled() else probing.result()
 
     async def _run_probe(self) -> Failure | None:
         try:
@@ -171,8 +190,7 @@ class Gate:
                 if not permit.answer.done() and self.obstacle(permit.priority, permit.health, now):
                     permit.turn_away()
         self._hand_out()
-        for watcher in list(self.watchers):
-            watcher()
+        self._on_change(self)
 
     def _hand_out(self) -> None:
         now = self._clock.now()

@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from notifyd.clock import Clock
-from notifyd.config import Config
+from notifyd.core import Core
 from notifyd.dispatch.breaker import Breaker
 from notifyd.model import Obstacle
 from notifyd.policy import retries
@@ -19,19 +18,18 @@ class Health:
     def __init__(
         self,
         name: str,
-        config: Config,
-        clock: Clock,
+        core: Core,
         probe: Callable[[], Awaitable[Failure | None]],
         on_change: Callable[[], None],
     ) -> None:
         self.name = name
-        self.breaker = Breaker(config.breaker.failures)
+        self.breaker = Breaker(core.config.breaker.failures)
         self.trial_under_way = False
         self.last_success_at = 0.0  # when that call began: an older one may finish after an outage has begun
         self.last_error: str | None = None
         self.paused_until = 0.0
-        self._config = config
-        self._clock = clock
+        self._core = core
+        self._clock = core.clock
         self._probe = probe
         self._on_change = on_change
         self._paused_at = 0.0
@@ -46,7 +44,7 @@ class Health:
         return None
 
     def record(self, failure: Failure | None, recipient: str, began_at: float, *, is_trial: bool) -> None:
-        state_before = self.breaker.state
+        state_before, self.breaker.threshold = self.breaker.state, self._core.config.breaker.failures
         self.breaker.record(failure, recipient, is_trial=is_trial)
         if failure is None:
             self.last_success_at = max(self.last_success_at, began_at)
@@ -82,7 +80,7 @@ class Health:
             self._pauses_in_a_row += 1
             self._paused_at = now
         if is_new or failure.retry_after:
-            seconds = retries.wait_after(failure, self._config.retry, max(self._pauses_in_a_row, 1))
+            seconds = retries.wait_after(failure, self._core.config.retry, max(self._pauses_in_a_row, 1))
             self.paused_until = max(self.paused_until, now + seconds)
             self.last_error = failure.words
             if is_new:
@@ -96,7 +94,7 @@ class Health:
 
     async def _probe_until_it_passes(self) -> None:
         while True:
-            await self._clock.sleep(self._config.breaker.probe_interval)
+            await self._clock.sleep(self._core.config.breaker.probe_interval)
             failure = await self._probe()
             if failure is None:
                 break

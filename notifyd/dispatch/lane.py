@@ -35,6 +35,9 @@ class Lane:
     def busy(self) -> int:
         return len(self._working)
 
+    def calls_under_way(self) -> list[asyncio.Task[None]]:
+        return [task for errand, task in self._errands.values() if errand.has_permit]
+
     async def stop(self) -> list[asyncio.Task[None]]:
         """Start nothing more, call off the errands that are still waiting, and return all that are left."""
         await self.chore.stop()

@@ -3,10 +3,10 @@
 import asyncio
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
-from notifyd.clock import Clock
+from notifyd.core import Core
 from notifyd.dispatch.gate import Gate, Permit
 from notifyd.dispatch.health import Health
 from notifyd.model import Obstacle
@@ -30,13 +30,22 @@ class Way:
 
 
 class Route:
-    def __init__(self, name: str, gates: list[Gate], clock: Clock) -> None:
+    def __init__(self, core: Core, name: str) -> None:
         self.name = name
-        self.gates = gates
-        self._clock = clock
+        self.channel = name.partition(":")[0]
+        self.gates: list[Gate] = []
+        self._core = core
+        self._clock = core.clock
+        self._watchers: dict[Callable[[], None], None] = {}  # in the order in which they came
+
+    def changed(self) -> None:
+        for watcher in list(self._watchers):
+            watcher()
 
     def choose(self, priority: Priority, address: str | None, after: str | None = None) -> Way:
         """The first usable provider, counting from the primary, or from the one `after` a provider that failed."""
+        if self.channel in self._core.paused:
+            return Way(None, None, [Obstacle("paused")], False)
         start = (
             next((index + 1 for index, gate in enumerate(self.gates) if gate.name == after), 0)
             if after
@@ -56,9 +65,8 @@ class Route:
         """Wait for the permit. None means choose again: its provider went down, or a better one may be back."""
         if permit.answer.done():
             return permit if permit.answer.result() else None
-        passed_over = [gate for gate in self.gates if gate is not permit.gate] if way.obstacles else []
         try:
-            with self._watching(passed_over, way.soonest.until, permit.turn_away):
+            with self._watching(way.soonest.until, permit.turn_away) if way.obstacles else nullcontext():
                 return permit if await permit.answer else None
         except asyncio.CancelledError:
             if not permit.answer.cancelled() and permit.answer.result():
@@ -67,23 +75,23 @@ class Route:
 
     async def wait_for_change(self, until: float) -> None:
         changed = asyncio.Event()
-        with self._watching(self.gates, until, changed.set):
+        with self._watching(until, changed.set):
             await changed.wait()
 
     @contextmanager
-    def _watching(self, gates: list[Gate], until: float, on_change: Callable[[], None]) -> Iterator[None]:
+    def _watching(self, until: float, on_change: Callable[[], None]) -> Iterator[None]:
         timer = self._clock.call_at(until, on_change) if until < math.inf else None
-        for gate in gates:
-            gate.watchers.add(on_change)
+        self._watchers[on_change] = None
         try:
             yield
         finally:
             if timer:
                 timer.cancel()
-            for gate in gates:
-                gate.watchers.discard(on_change)
+            del self._watchers[on_change]
 
     @property
     def is_down(self) -> bool:
         """None of its providers works. One that is only paused or out of quota does."""
-        return all(gate.health().breaker.state == "open" for gate in self.gates)
+        return self.channel not in self._core.paused and all(
+            gate.health().breaker.state == "open" for gate in self.gates
+        )

@@ -6,7 +6,7 @@ import structlog
 
 from notifyd.core import Core, outbox, receipts
 from notifyd.model import Delivery
-from notifyd.policy import retries
+from notifyd.policy import fallback, retries
 from notifyd.providers.base import Failure
 from notifyd.store import Transaction, deliveries, stats
 
@@ -34,7 +34,7 @@ async def settle(core: Core, claimed: Delivery, outcome: Outcome, tx: Transactio
         delivery.provider_ref = outcome.ref
         if is_ours:
             await outbox.end(core, tx, delivery, "sent", "accepted")
-        if outcome.ref and core.providers[provider].has_hook:
+        if outcome.ref and provider in core.providers and core.providers[provider].has_hook:
             await receipts.link_reference(core, tx, provider, outcome.ref, delivery)
     else:
         was_erased = claimed.address and not delivery.address
@@ -55,12 +55,16 @@ async def settle(core: Core, claimed: Delivery, outcome: Outcome, tx: Transactio
 
 async def recover(core: Core, tx: Transaction) -> None:
     """At the start: whatever is still `sending` was cut off by a crash."""
-    interrupted = await deliveries.sending(tx)
+    interrupted, started_at = await deliveries.sending(tx), core.clock.now()
     for delivery in interrupted:
         delivery.crashes += 1
         delivery.last_error = "the daemon stopped during the call, so its result is unknown"
         delivery.note(core.clock.now(), "interrupted", provider=delivery.provider, detail=delivery.last_error)
         await _follow(core, tx, delivery, retries.after_crash(delivery, core.clock.now()))
+    # Steps of a fallback that all fell due during the stop still go one at a time: moving one moves the next.
+    for step in await deliveries.overdue(tx, fallback.WAITING, started_at):
+        if step.due_at < started_at:
+            await outbox.reschedule(core, tx, step, fallback.WAITING, started_at)
     if interrupted:
         log.warning("calls were cut off when the daemon last stopped", deliveries=len(interrupted))
 

@@ -26,8 +26,9 @@ class Upkeep:
         self._lifetime = Chore("lifetime", core.clock, self._give_up)
         self._tidying = Chore("tidying", core.clock, self._tidy)
         self.chores = [self._expiry, self._lifetime, self._tidying]
-        for gate in gates:
-            gate.watchers.add(self._lifetime.wake)
+
+    def providers_changed(self) -> None:
+        self._lifetime.wake()
 
     def notice(self, delivery: Delivery) -> None:
         if delivery.status == "queued":
@@ -80,5 +81,5 @@ class Upkeep:
         while await db.write(partial(marks.prune, now=now, limit=5 * ROWS_PER_STEP), Rank.BULK):
             pass
         await db.write(partial(stats.prune, now=now), Rank.BULK)
-        for gate in self._gates:
+        for gate in list(self._gates):
             await db.write(gate.forget_old_calls, Rank.BULK)

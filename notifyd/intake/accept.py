@@ -31,6 +31,7 @@ async def accept(core: Core, request: SendRequest, caller: str, *, is_test: bool
     """Raises Refusal, in which case nothing is stored: not even the idempotency key."""
     request_hash = await _hash_request(core, request)
     try:
+        core.db.room.require_for_intake(3 * sum(len(file.content) for file in request.attachments or ()))
         order = read_order(core, request, caller, request_hash)
     except Refusal:
         # A caller's retry gets its first answer, even if the template or category has gone since.

@@ -114,9 +114,11 @@ def _change_content(notification: Notification, body: dict[str, Any], content: C
             raise invalid("content.body", "content takes the place of the template, so it needs a body")
         notification.template_id = None
     given = {name: getattr(content, name) for name in content.model_fields_set}
-    if content.body and "html" not in given:
-        given["html"] = None  # or readers would still see the old text
+    if content.body or content.html:
+        given = {"body": None, "html": None, **given}  # or some readers would still see the old text
     body["content"] = {name: part for name, part in (body.get("content", {}) | given).items() if part}
+    if not (notification.template_id or body["content"]):
+        raise invalid("content", "that would leave the message empty")
 
 
 def _change_address(core: Core, notification: Notification, delivery: Delivery, to: To) -> None:
@@ -149,9 +151,9 @@ async def replay_one(core: Core, tx: Transaction, delivery: Delivery) -> str | N
     if obstacle := await _replay_obstacle(tx, delivery):
         return obstacle
     now = core.clock.now()
-    delivery.note(now, "replayed")
+    delivery.note(now, "replayed", provider_ref=delivery.provider_ref)
     delivery.attempts_used = delivery.failures = delivery.crashes = 0
-    delivery.failed_at = delivery.delivered_at = None
+    delivery.failed_at = delivery.delivered_at = delivery.provider_ref = None
     await outbox.reschedule(core, tx, delivery, "replayed", now)
     return None
 

@@ -7,7 +7,7 @@ from notifyd.core import Core
 from notifyd.errors import Refusal
 from notifyd.intake.plan import Order
 from notifyd.model import Delivery, Notification
-from notifyd.store import Transaction, marks
+from notifyd.store import Transaction, deliveries, marks, notifications
 
 
 def _recipient(order: Order) -> list[str]:
@@ -36,8 +36,14 @@ async def is_duplicate(core: Core, tx: Transaction, order: Order, notification: 
         core.signer.digest("dedup", _recipient(order), order.category_name, identity),
         notification.created_at,
     )
-    if await marks.notes(tx, key, now):
-        return True
+    for earlier_id in reversed(await marks.notes(tx, key, now)):
+        earlier = await notifications.by_id(tx, earlier_id)
+        found = await deliveries.of_notification(tx, earlier.deliveries_seq) if earlier else []
+        # One that was withdrawn before it went anywhere must not silence its replacement.
+        if not found or any(
+            d.attempts or d.status not in ("cancelled", "expired", "suppressed") for d in found
+        ):
+            return True
     await marks.add(tx, key, now + order.category.dedup_window, notification.id)
     return False
 

@@ -58,6 +58,15 @@ Line = Annotated[str, Field(max_length=255), AfterValidator(_one_line)]
 Key = Annotated[
     str, Field(min_length=1, max_length=255), AfterValidator(_one_line), BeforeValidator(_number_as_text)
 ]
+
+
+def _check_id_size(text: str) -> str:
+    if len(text.encode()) > 255:  # it travels in the unsubscribe link, which must fit a mail header
+        raise ValueError("use at most 255 bytes")
+    return text
+
+
+UserId = Annotated[Key, AfterValidator(_check_id_size)]
 Locale = Annotated[str, Field(max_length=35), AfterValidator(clean_locale)]
 
 

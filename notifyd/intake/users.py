@@ -1,4 +1,4 @@
-"""Users and their devices: storing, changing and erasing them."""
+"""Users and their devices: storing and changing them."""
 
 import re
 from dataclasses import replace
@@ -18,7 +18,7 @@ from notifyd.locales import clean_timezone
 from notifyd.model import Device, User, dump, lane_name, load, new_id, route_name
 from notifyd.policy.quiet_hours import held_until
 from notifyd.providers.base import Message
-from notifyd.store import Rank, Reader, Transaction, choices, deliveries, lists, notifications, users
+from notifyd.store import Rank, Reader, Transaction, deliveries, notifications, users
 from notifyd.vocabulary import PRIORITIES, Platform
 
 MOST_DEVICES = 100
@@ -151,36 +151,6 @@ async def move_held(core: Core, user_id: str) -> None:
             after_seq = 0 if await deliveries.head_of_line(core.db.lookups, line) else None
             while after_seq is not None:
                 after_seq = await core.db.write(partial(move_some, line, after_seq))
-
-
-async def erase_user(core: Core, user_id: str) -> None:
-    """Cancel what waits and remove all that names the user. Their opt-outs stay, under a keyed hash."""
-
-    async def erase_some(tx: Transaction) -> bool:
-        await require_user(tx, user_id)
-        found = await notifications.of_user(tx, user_id, ROWS_PER_STEP)
-        for notification in found:
-            await notifications.detach_from_user(tx, notification.seq)
-            await outbox.wipe(core, tx, notification)
-            for delivery in await deliveries.of_notification(tx, notification.seq):
-                delivery.forget_recipient()
-                await outbox.cancel(core, tx, delivery, "user_erased")
-                await deliveries.save(tx, delivery)
-        if len(found) == ROWS_PER_STEP:
-            return False
-        # The user goes last, so that an erasure cut short by a crash can simply be asked for again.
-        subject = core.signer.user_subject(user_id)
-        await choices.replace(
-            tx, subject, [choice for choice in await choices.of(tx, subject) if not choice.enabled]
-        )
-        await choices.forget_history(tx, subject)
-        for name in await lists.names_with(tx, user_id):
-            await lists.remove_member(tx, name, user_id)
-        await users.delete(tx, user_id)
-        return True
-
-    while not await core.db.write(erase_some):
-        pass
 
 
 async def register_device(core: Core, user_id: str, fields: DeviceFields) -> Device:

@@ -18,8 +18,20 @@ def per_channel(deliveries: list[Delivery]) -> dict[str, Status]:
     return {channel: best(d.status for d in deliveries if d.channel == channel) for channel in channels}
 
 
-def receipt_advances(delivery: Delivery, reported: Status) -> bool:
+def receipt_advances(delivery: Delivery, reported: Status, provider_ref: str | None = None) -> bool:
     """Receipts only move forward. One for an attempt whose result was never learned settles the matter."""
+    if _is_from_before_a_replay(delivery, provider_ref):
+        return False
     if delivery.status in _RECEIPT_ORDER:
         return _RECEIPT_ORDER.index(reported) > _RECEIPT_ORDER.index(delivery.status)
     return delivery.attempts > 0
+
+
+def _is_from_before_a_replay(delivery: Delivery, provider_ref: str | None) -> bool:
+    """A late word on the attempt that failed must not settle the one that an operator asked for."""
+    is_untried, old_refs = False, set()
+    for _, event, details in delivery.events() if '"replayed"' in delivery.history else ():
+        if event in ("replayed", "attempt"):
+            is_untried = event == "replayed"
+            old_refs.add(details.get("provider_ref"))
+    return is_untried or provider_ref in old_refs - {None, delivery.provider_ref}

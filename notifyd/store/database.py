@@ -4,14 +4,15 @@ import fcntl
 import os
 import secrets
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
 
 import aiosqlite
 
 from notifyd.errors import StartError
-from notifyd.store import schema
+from notifyd.store import schema, snapshots
+from notifyd.store.room import Room
 from notifyd.store.session import DirectReader, Reader, ThreadReader, Transaction
 from notifyd.store.writer import Rank, ResultT, Writer
 
@@ -20,16 +21,17 @@ WRITER_PRAGMAS = (
     "secure_delete = ON",
     "temp_store = MEMORY",  # savepoint journals hold message content, which must not reach a temporary file
     "cache_size = -16000",
-    "wal_autocheckpoint = 4000",
-    "journal_size_limit = 33554432",
+    "journal_size_limit = 16777216",
 )
+CHECKPOINT_PAGES = 2000
 
 
 class Database:
-    def __init__(self, writer: Writer, lookups: Reader, searches: Reader, secret: bytes) -> None:
+    def __init__(self, writer: Writer, lookups: Reader, searches: Reader, room: Room, secret: bytes) -> None:
         self._writer = writer
         self.lookups = lookups  # for a few rows found by index
         self.searches = searches  # for anything longer
+        self.room = room
         self.secret = secret
 
     def write(
@@ -47,27 +49,27 @@ class Database:
         async def touch(tx: Transaction) -> None:
             tx.count("store", "recoveries")
 
+        self.room.require_for_intake()
         if self._writer.fault:
             await self.write(touch)
 
     @classmethod
     @asynccontextmanager
     async def open(cls, folder: Path) -> AsyncIterator["Database"]:
-        path = folder / "notifyd.db"
+        path = folder / snapshots.DATABASE_NAME
         async with AsyncExitStack() as stack:
             try:
-                # The group may pass through to the socket; the files are the daemon's alone.
-                folder.mkdir(mode=0o710, parents=True, exist_ok=True)
-                stack.callback(os.close, _lock(folder))
+                stack.enter_context(locked_folder(folder))
                 if not path.exists():
                     path.touch(mode=0o600)
                 connection = stack.enter_context(closing(_connect(path)))
-                secret = _prepare(connection, path)
+                room = Room(path)
+                secret = _prepare(connection, path, room)
             except OSError as error:
                 raise StartError(f"server.data_dir: cannot use {error.filename}: {error.strerror}") from None
             except sqlite3.OperationalError as error:
                 raise StartError(f"cannot open {path}: {error}") from None
-            except sqlite3.DatabaseError as error:
+            except (sqlite3.DatabaseError, snapshots.Damaged) as error:
                 raise StartError(f"{path} is damaged, and has been left as it is: {error}") from None
 
             # Only the writer may checkpoint, which a last connection does as it closes: so it closes last.
@@ -77,28 +79,36 @@ class Database:
             direct.execute("PRAGMA query_only = ON")
             threaded = await stack.enter_async_context(aiosqlite.connect(path, isolation_level=None))
             await threaded.execute("PRAGMA query_only = ON")
-            yield cls(writer, DirectReader(direct), ThreadReader(threaded), secret)
+            yield cls(writer, DirectReader(direct), ThreadReader(threaded), room, secret)
 
 
-def _lock(folder: Path) -> int:
-    """A file of its own: closing any descriptor on the database would drop SQLite's locks."""
+@contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    """The lock is a file of its own: closing any descriptor on the database would drop SQLite's locks."""
+    folder.mkdir(mode=0o710, parents=True, exist_ok=True)  # the group may pass through, to the socket
     descriptor = os.open(folder / "notifyd.lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StartError(f"another notifyd is already running on {folder} and holds its lock") from None
+        yield
+    finally:
         os.close(descriptor)
-        raise StartError(f"another notifyd is already running on {folder} and holds its lock") from None
-    return descriptor
 
 
 def _connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=512)
 
 
-def _prepare(connection: sqlite3.Connection, path: Path) -> bytes:
+def _prepare(connection: sqlite3.Connection, path: Path, room: Room) -> bytes:
     """Set the writer's connection up, and return the installation's secret."""
     for pragma in WRITER_PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
+    # On a small disk the log must stay well within the room that is kept for results.
+    connection.execute(
+        f"PRAGMA wal_autocheckpoint = {max(min(CHECKPOINT_PAGES, room.reserve // 8 // 4096), 10)}"
+    )
     schema.migrate(connection, path)
     stored = connection.execute("SELECT value FROM secrets WHERE name = 'signing'").fetchone()
     secret: bytes = stored[0] if stored else secrets.token_bytes(32)

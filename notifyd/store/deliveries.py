@@ -175,6 +175,10 @@ async def first_to_expire(db: Reader, limit: int) -> list[Delivery]:
     return await where(db, f"seq IN ({soonest} LIMIT ?) ORDER BY expires_at", (limit,))
 
 
+async def overdue(db: Reader, reason: str, now: float) -> list[Delivery]:
+    return await where(db, "status = 'queued' AND reason = ? AND due_at < ? ORDER BY +seq", (reason, now))
+
+
 async def sending(db: Reader) -> list[Delivery]:
     return await where(db, "status = 'sending'")
 

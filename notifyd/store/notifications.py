@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from notifyd.model import Notification
-from notifyd.store.session import WIPE_PADDING, Params, Reader, Table, Transaction
+from notifyd.store.session import WIPE_PADDING, Params, Reader, Table, Transaction, address_key
 
 TABLE = Table("notifications", Notification)
 
@@ -35,6 +35,19 @@ async def of_user(db: Reader, user_id: str, limit: int) -> list[Notification]:
     return await where(db, "user_id = ? ORDER BY seq LIMIT ?", (user_id, limit))
 
 
+async def to_address(db: Reader, address: str, limit: int, also: str = "") -> list[Notification]:
+    """With the items of any digest among them."""
+    sent = "SELECT n.seq FROM deliveries d JOIN notifications n ON n.seq = d.notification_seq WHERE d.address_key = ?"
+    found = await where(db, f"seq IN ({sent} {also} LIMIT ?)", (address_key(address), limit))
+    return found + [
+        item for each in found if each.send_at for item in await where(db, "digest_seq = ?", (each.seq,))
+    ]
+
+
+async def to_bare_address(db: Reader, address: str, limit: int) -> list[Notification]:
+    return await to_address(db, address, limit, "AND n.user_id IS NULL")
+
+
 async def of_campaign(db: Reader, campaign_seq: int, after_seq: int, limit: int) -> list[Notification]:
     return await where(
         db, "campaign_seq = ? AND seq > ? ORDER BY seq LIMIT ?", (campaign_seq, after_seq, limit)
@@ -60,5 +73,9 @@ async def wipe_body(tx: Transaction, seq: int) -> None:
     tx.wiped = True
 
 
-async def detach_from_user(tx: Transaction, seq: int) -> None:
-    await tx.execute("UPDATE notifications SET user_id = NULL, locale = NULL WHERE seq = ?", (seq,))
+async def forget_recipient(tx: Transaction, seq: int) -> None:
+    """A caller's idempotency key often holds an id or an address too."""
+    sql = (
+        "UPDATE notifications SET user_id = NULL, locale = NULL, idempotency_key = NULL, request_hash = NULL"
+    )
+    await tx.execute(f"{sql} WHERE seq = ?", (seq,))

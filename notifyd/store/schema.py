@@ -5,8 +5,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from notifyd.errors import StartError
+from notifyd.store import snapshots
+from notifyd.store.snapshots import APPLICATION_ID
 
-APPLICATION_ID = 0x4E544659  # "NTFY": marks the file as ours
+# A whole check takes about a second for this much. In a larger file, damage is named when a read meets it.
+CHECKED_UP_TO = 64 * 1024 * 1024
 
 
 def migrations() -> list[str]:
@@ -26,11 +29,17 @@ def migrate(connection: sqlite3.Connection, path: Path) -> None:
             f"{path} was written by a newer notifyd (format {version}; this one reads up to {len(scripts)}). "
             "Upgrade notifyd; the file has not been changed."
         )
+    if not is_empty and path.stat().st_size <= CHECKED_UP_TO:
+        snapshots.verify(path, "quick_check")
     if is_empty:
         connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # can only be chosen before the first table
     connection.execute("PRAGMA journal_mode = WAL")
     if version == len(scripts):
         return
+    if not is_empty:
+        for older in path.parent.glob(f"{path.name}.before-format-*"):
+            older.unlink()
+        snapshots.copy(path, path.with_name(f"{path.name}.before-format-{len(scripts)}"))
     # One transaction for all that is missing, so that a failure leaves the file as it was.
     pending = "\n".join(scripts[version:])
     stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {len(scripts)};"

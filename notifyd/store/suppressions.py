@@ -14,9 +14,22 @@ class Suppression:
     created_at: float
 
 
-async def get(db: Reader, address: str) -> Suppression | None:
-    row = await db.one("SELECT * FROM suppressions WHERE address = ?", (fold(address),))
+def _hidden(subject: bytes) -> str:
+    return f"erased:{subject.hex()}"
+
+
+async def get(db: Reader, address: str, subject: bytes = b"") -> Suppression | None:
+    """Given the address's keyed hash, an entry that outlived its erasure is found too."""
+    row = await db.one(
+        "SELECT * FROM suppressions WHERE address IN (?, ?)", (fold(address), _hidden(subject))
+    )
     return Suppression(*row) if row else None
+
+
+async def hide(tx: Transaction, address: str, subject: bytes) -> None:
+    if entry := await get(tx, address):
+        await lift(tx, address, subject)
+        await add(tx, Suppression(_hidden(subject), entry.reason, "", entry.created_at))
 
 
 async def add(tx: Transaction, entry: Suppression) -> bool:
@@ -27,8 +40,12 @@ async def add(tx: Transaction, entry: Suppression) -> bool:
     )
 
 
-async def lift(tx: Transaction, address: str) -> bool:
-    return bool(await tx.execute("DELETE FROM suppressions WHERE address = ?", (fold(address),)))
+async def lift(tx: Transaction, address: str, subject: bytes) -> bool:
+    return bool(
+        await tx.execute(
+            "DELETE FROM suppressions WHERE address IN (?, ?)", (fold(address), _hidden(subject))
+        )
+    )
 
 
 async def page(db: Reader, after: str, limit: int) -> list[Suppression]:

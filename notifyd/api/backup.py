@@ -1,0 +1,57 @@
+"""A verified copy of the database, taken while the daemon runs."""
+
+import asyncio
+import hashlib
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from aiohttp import web
+
+from notifyd.api.routing import Call, Routes
+from notifyd.errors import Refusal
+from notifyd.store import snapshots
+
+routes = Routes()
+
+CHUNK_BYTES = 256 * 1024
+
+
+def _take(source: Path, now: float) -> tuple[BinaryIO, str, int]:
+    """The copy as an open file that has no name any more, with its SHA-256 and size."""
+    target = source.with_name("backup.tmp")
+    try:
+        snapshots.copy(source, target)
+        snapshots.stamp(target, now)
+        snapshots.verify(target)
+        file = target.open("rb")
+        return file, hashlib.file_digest(file, "sha256").hexdigest(), target.stat().st_size
+    except (snapshots.Damaged, sqlite3.DatabaseError, OSError) as error:
+        is_damage = not isinstance(error, sqlite3.OperationalError | OSError)
+        raise Refusal(
+            "unavailable", f"{'the database is damaged' if is_damage else 'cannot copy'}: {error}"
+        ) from None
+    finally:
+        target.unlink(missing_ok=True)
+
+
+@routes("POST", "/backup")
+async def take_backup(call: Call) -> web.StreamResponse:
+    """Stream a verified copy of the SQLite database, with its SHA-256 in the header Notifyd-SHA256."""
+    core, source = call.core, call.core.config.server.data_dir / snapshots.DATABASE_NAME
+    if call.services.backing_up.locked():
+        raise Refusal("conflict", "another backup is being taken")
+    async with call.services.backing_up:
+        core.db.room.require_for_intake(source.stat().st_size)
+        file, checksum, size = await asyncio.to_thread(_take, source, core.clock.now())
+    response = web.StreamResponse(
+        headers={"Content-Type": "application/vnd.sqlite3", "Notifyd-SHA256": checksum}
+    )
+    response.content_length = size
+    with file, suppress(ConnectionError):
+        file.seek(0)
+        await response.prepare(call.request)
+        while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
+            await response.write(chunk)
+    return response

@@ -1,0 +1,49 @@
+"""The TCP port and the Unix socket: taken over from systemd where it passes them, else opened here."""
+
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+from aiohttp import web
+
+from notifyd import systemd
+from notifyd.config.schema import Server
+from notifyd.errors import StartError
+from notifyd.locations import socket_address
+
+BACKLOG = 1024
+
+
+async def listen(runner: web.AppRunner, server: Server, cleanup: ExitStack) -> str:
+    """Returns the daemon's URL, with the port that was really bound."""
+    passed = systemd.passed_sockets()
+    if all(each.family == socket.AF_UNIX for each in passed):
+        host, port = server.listen
+        try:
+            await web.TCPSite(runner, host, port, backlog=BACKLOG).start()
+        except OSError as error:
+            raise StartError(f"server.listen: cannot listen on {host}:{port}: {error.strerror}") from None
+    if all(each.family != socket.AF_UNIX for each in passed):
+        passed.append(_bind(server.socket_path))
+        cleanup.callback(server.socket_path.unlink, missing_ok=True)
+    for each in passed:
+        await web.SockSite(runner, each, backlog=BACKLOG).start()
+    host, port, *_ = next(address for address in runner.addresses if isinstance(address, tuple))
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _bind(path: Path) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        with socket_address(path) as address:
+            if path.is_socket():
+                with socket.socket(socket.AF_UNIX) as knock:
+                    if knock.connect_ex(address) == 0:
+                        raise OSError("another program is listening there")
+                path.unlink()  # left by a crash
+            listener.bind(address)
+        path.chmod(0o660)  # before it listens, so nobody else gets in first
+    except OSError as error:
+        listener.close()
+        raise StartError(f"server.socket: cannot listen on {path}: {error.strerror or error}") from None
+    return listener

@@ -1,0 +1,1 @@
+"""Looking after an installation for years: alerts, reload, backup and restore, retention and privacy."""

@@ -1,0 +1,140 @@
+"""Telling the operator, once for each incident. Alerts are `high` messages, so they find a provider that works."""
+
+import socket
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from notifyd.addresses import clean_address
+from notifyd.chore import Chore
+from notifyd.config.schema import ALERT_CATEGORY
+from notifyd.core import Core
+from notifyd.dispatch import Dispatcher
+from notifyd.intake import accept
+from notifyd.intake.plan import Order
+from notifyd.intake.request import Content, SendRequest
+from notifyd.model import Delivery
+from notifyd.policy.channels import ChannelChoice
+from notifyd.store import Rank, Transaction, counters, deliveries, state, users
+from notifyd.units import DAY, MINUTE, format_duration
+from notifyd.vocabulary import Channel
+
+CALLER = "notifyd:alerts"
+LOOK_AT_DISK_EVERY = 5 * MINUTE
+CALM_FOR = 10 * MINUTE  # trouble that returns sooner is told only if it lasts until then
+DEAD_LETTERS = "dead letters"
+LONGEST_DETAIL = 200  # so that it fits a few SMS segments
+
+
+@dataclass(frozen=True, slots=True)
+class Trouble:
+    subject: str
+    detail: str
+
+
+class Alerts:
+    def __init__(self, core: Core, dispatcher: Dispatcher) -> None:
+        self.chore = Chore("alerts", core.clock, self._look)
+        self._core = core
+        self._dispatcher = dispatcher
+        self._host = socket.gethostname()
+        self._look_again_at = 0.0
+        core.watchers.append(self._notice)
+        dispatcher.watchers.append(self.chore.wake)
+
+    def _notice(self, delivery: Delivery) -> None:
+        if alerts := self._core.config.alerts:
+            if delivery.status == "dlq" or self._core.db.room.is_low:
+                self.chore.wake(by=self._look_again_at)
+            elif delivery.status == "queued":
+                self.chore.wake(by=delivery.due_at + alerts.queue_age)
+
+    async def _look(self) -> float | None:
+        core, now = self._core, self._core.clock.now()
+        if not core.config.alerts:
+            return None
+        self._look_again_at = now + 1  # a flood of dead letters is looked at once a second
+        incidents: dict[str, dict[str, Any]] = await state.get(core.db.lookups, "incidents", {})
+        troubles, times = await self._old_queues(core.config.alerts.queue_age)
+        troubles |= self._providers_down(incidents) | self._low_disk()
+
+        # Dead letters that nobody clears are an old matter: after a day, new ones are a new incident.
+        lanes = await counters.read(core.db.lookups, "lane:")
+        dead, told = sum(counts.get("dlq", 0) for counts in lanes.values()), incidents.get(DEAD_LETTERS, {})
+        if dead:
+            troubles[DEAD_LETTERS] = Trouble(
+                "dead letters have appeared", f"There are {dead}. See `notifyd dlq list`."
+            )
+            if told.get("open") and dead > told["count"] and now > told["at"] + DAY:
+                told["open"] = False
+
+        for name in [*troubles, *(name for name in incidents if name not in troubles)]:
+            incident, trouble = incidents.get(name, {"open": False, "at": 0}), troubles.get(name)
+            if trouble and not incident["open"] and now < incident["at"] + CALM_FOR:
+                times.append(incident["at"] + CALM_FOR)
+            elif bool(trouble) != incident["open"]:
+                await core.db.write(partial(self._tell, name, trouble, dead, incident["at"]), Rank.URGENT)
+        return min([*times, now + LOOK_AT_DISK_EVERY])
+
+    def _providers_down(self, incidents: dict[str, dict[str, Any]]) -> dict[str, Trouble]:
+        troubles = {}
+        for gate in self._dispatcher.gates.values():
+            health, name = gate.health(), f"provider {gate.name}"
+            # A restart closes every breaker, so an incident ends only with a message that the provider took.
+            if health.breaker.state != "closed" or (
+                incidents.get(name, {}).get("open") and not health.last_success_at
+            ):
+                troubles[name] = Trouble(f"{name} is down", f"Its breaker opened: {health.last_error}")
+        return troubles
+
+    async def _old_queues(self, limit: float) -> tuple[dict[str, Trouble], list[float]]:
+        troubles, times, now = {}, [], self._core.clock.now()
+        for lane in self._dispatcher.lanes:
+            for oldest in await deliveries.longest_due(self._core.db.lookups, lane, 1):
+                if now < oldest.due_at + limit:
+                    times.append(oldest.due_at + limit)
+                else:
+                    detail = (
+                        f"A message has waited {format_duration(now - oldest.due_at)}. See `notifyd queue`."
+                    )
+                    troubles[f"queue {lane}"] = Trouble(f"queue {lane} is growing old", detail)
+        return troubles, times
+
+    def _low_disk(self) -> dict[str, Trouble]:
+        room = self._core.db.room
+        detail = (
+            f"{room.free // 1024**2} MB are left; at {room.reserve // 1024**2} MB new messages are refused."
+        )
+        return {"disk": Trouble("the disk is running low", detail)} if room.is_low else {}
+
+    async def _tell(
+        self, name: str, trouble: Trouble | None, dead: int, known_at: float, tx: Transaction
+    ) -> None:
+        """The incident and its message are stored together, so neither a restart nor another node repeats it."""
+        incidents = await state.get(tx, "incidents", {})
+        if incidents.get(name, {"at": 0})["at"] != known_at:
+            return
+        incidents[name] = {"open": bool(trouble), "at": self._core.clock.now(), "count": dead}
+        await state.put(tx, "incidents", incidents)
+        if trouble is None and name.startswith("provider "):
+            trouble = Trouble(f"{name} is back", "Its breaker has closed.")
+        if trouble:
+            for order in await self._orders(tx, trouble):
+                await accept.store(self._core, order, [], tx)
+
+    async def _orders(self, tx: Transaction, trouble: Trouble) -> list[Order]:
+        config, subject = self._core.config, f"notifyd on {self._host}: {trouble.subject}"
+        content = Content(subject=subject, body=f"{subject}. {trouble.detail[:LONGEST_DETAIL]}")
+        category = config.category(ALERT_CATEGORY)
+
+        def order(user_id: str | None, pinned: dict[Channel, str]) -> Order:
+            request = SendRequest.model_construct(user_id=user_id, content=content)
+            choice = ChannelChoice([*pinned] or config.usable_channels, "all")
+            return Order(request, CALLER, None, ALERT_CATEGORY, category, "high", pinned, choice)
+
+        assert config.alerts
+        addresses = [clean_address(address, config.server.default_region) for address in config.alerts.to]
+        return [
+            *(order(None, {"email" if "@" in address else "sms": address}) for address in addresses),
+            *[order(user_id, {}) for user_id in config.alerts.users if await users.get(tx, user_id)],
+        ]

@@ -1,0 +1,52 @@
+"""Putting a changed config and changed templates in service, while requests and calls go on."""
+
+import asyncio
+from collections.abc import Callable
+
+import structlog
+
+from notifyd.config import Config
+from notifyd.core import Core
+from notifyd.core.catalog import build_renderer, read_template_files
+from notifyd.dispatch import Dispatcher
+from notifyd.errors import Refusal, StartError
+
+log = structlog.get_logger()
+
+NEED_A_RESTART = ("listen", "data_dir", "socket", "log_level")
+
+
+class Reloader:
+    def __init__(self, core: Core, dispatcher: Dispatcher, read_config: Callable[[], Config]) -> None:
+        self.watchers: list[Callable[[], None]] = []
+        self._core = core
+        self._dispatcher = dispatcher
+        self._read_config = read_config
+        self._one_at_a_time = asyncio.Lock()
+
+    async def reload(self) -> None:
+        """Raises Refusal, having logged it. A bad config changes nothing; a bad template keeps its last version."""
+        async with self._one_at_a_time:
+            core = self._core
+            try:
+                config = await asyncio.to_thread(self._read_and_check)
+                renderer = build_renderer(config)
+            except StartError as error:
+                log.error("the config was refused; the old one stays in service", error=str(error))
+                raise Refusal("invalid_config", f"{error}\nThe old config stays in service.") from None
+            await self._dispatcher.reconfigure(config)
+            core.catalog.reconfigure(config, renderer)
+            for watcher in self.watchers:
+                watcher()
+            faults = await core.catalog.load_files()
+            log.info("reloaded")
+            if faults:
+                raise Refusal("invalid_template", "\n".join(faults.values()))
+
+    def _read_and_check(self) -> Config:
+        config = self._read_config()
+        for name in NEED_A_RESTART:
+            if getattr(config.server, name) != getattr(self._core.config.server, name):
+                raise StartError(f"server.{name} can only change with a restart")
+        read_template_files(config)
+        return config

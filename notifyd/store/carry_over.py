@@ -1,0 +1,63 @@
+"""What a restore reads from the database that it replaces, and looks for in the one that it brings back."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from notifyd.model import Choice
+from notifyd.store import snapshots
+from notifyd.store.session import Row, Transaction
+from notifyd.store.suppressions import Suppression
+
+
+@dataclass(slots=True)
+class Newer:
+    """What happened after the backup was taken."""
+
+    secret: bytes
+    choices: dict[bytes, list[Choice]] = field(default_factory=dict)  # all in force, for each who chose since
+    history: list[tuple[bytes, Choice, float, str]] = field(default_factory=list)
+    suppressions: list[Suppression] = field(default_factory=list)
+    erasures: dict[bytes, float] = field(default_factory=dict)
+    provider_calls: list[Row] = field(default_factory=list)
+
+
+def read_newer(path: Path, since: float) -> Newer:
+    """Raises sqlite3.Error if the file cannot be read."""
+    with closing(snapshots.read_only(path)) as db:
+        newer = Newer(db.execute("SELECT value FROM secrets WHERE name = 'signing'").fetchone()[0])
+        sql = "SELECT subject, category, channel, enabled, at, source FROM consent_history WHERE at > ? ORDER BY seq"
+        for subject, category, channel, enabled, at, source in db.execute(sql, (since,)):
+            newer.history.append((subject, Choice(category, channel, bool(enabled)), at, source))
+        newer.erasures = dict(
+            db.execute("SELECT subject, at FROM erasures WHERE at > ? ORDER BY at", (since,))
+        )
+        for subject in {*newer.erasures, *(entry[0] for entry in newer.history)}:
+            rows = db.execute("SELECT category, channel, enabled FROM choices WHERE subject = ?", (subject,))
+            newer.choices[subject] = [
+                Choice(category, channel, bool(enabled)) for category, channel, enabled in rows
+            ]
+        newer.suppressions = [
+            Suppression(*row)
+            for row in db.execute("SELECT * FROM suppressions WHERE created_at > ?", (since,))
+        ]
+        newer.provider_calls = db.execute(
+            "SELECT * FROM provider_calls WHERE last_at > ?", (since,)
+        ).fetchall()
+    return newer
+
+
+def people_in(path: Path) -> Iterator[tuple[bool, str]]:
+    """(whether it is a user id, the id or address) for everyone whom a database names."""
+    with closing(snapshots.read_only(path)) as db:
+        yield from db.execute(
+            "SELECT 1, id FROM users UNION ALL SELECT 0, email FROM users WHERE email IS NOT NULL"
+            " UNION ALL SELECT 0, phone FROM users WHERE phone IS NOT NULL"
+            " UNION ALL SELECT 0, address FROM deliveries WHERE address IS NOT NULL"
+            " UNION ALL SELECT 0, address FROM suppressions"
+        )
+
+
+async def add_provider_calls(tx: Transaction, rows: list[Row]) -> None:
+    await tx.execute_many("INSERT OR REPLACE INTO provider_calls VALUES (?, ?, ?, ?)", rows)

@@ -1,0 +1,25 @@
+"""Removing notifications that have been archived."""
+
+from notifyd.model import Delivery, Notification
+from notifyd.store import notifications
+from notifyd.store.session import Reader, Transaction
+
+
+async def oldest(db: Reader, after_seq: int, limit: int) -> list[Notification]:
+    """Without their bodies, which may be large."""
+    select = notifications.TABLE.select.replace(" body,", " NULL,")
+    rows = await db.all(f"{select} WHERE seq > ? ORDER BY seq LIMIT ?", (after_seq, limit))
+    return [Notification(*row) for row in rows]
+
+
+async def has_items(db: Reader, digest_seq: int) -> bool:
+    return bool(await db.one("SELECT 1 FROM notifications WHERE digest_seq = ? LIMIT 1", (digest_seq,)))
+
+
+async def remove(tx: Transaction, notification: Notification, own: list[Delivery]) -> None:
+    """A campaign's counts and the charts keep what they counted; a lane's counts are of the rows that it has."""
+    for delivery in own:
+        tx.count(f"lane:{delivery.lane}", delivery.status, -1)
+        await tx.execute("DELETE FROM provider_refs WHERE delivery_seq = ?", (delivery.seq,))
+    await tx.execute("DELETE FROM deliveries WHERE notification_seq = ?", (notification.seq,))
+    await tx.execute("DELETE FROM notifications WHERE seq = ?", (notification.seq,))

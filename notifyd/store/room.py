@@ -1,0 +1,49 @@
+"""How much the database can still grow. Intake stops first, then sending, while results can still be stored."""
+
+import os
+import resource
+import time
+from pathlib import Path
+
+from notifyd.errors import Refusal
+
+LARGEST_RESERVE = 256 * 1024 * 1024  # on a small disk, a fifth of it
+LOOK_EVERY = 0.02
+
+
+class Room:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._size_limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+        self._looked_at = -LOOK_EVERY
+        self._free = 0
+        disk = os.statvfs(path)
+        sizes = (disk.f_blocks * disk.f_frsize, self._size_limit)
+        self.reserve = min([LARGEST_RESERVE, *(size // 5 for size in sizes if size > 0)])
+
+    @property
+    def free(self) -> int:
+        if time.monotonic() > self._looked_at + LOOK_EVERY:
+            self._looked_at = time.monotonic()
+            disk = os.statvfs(self._path)
+            self._free = disk.f_bavail * disk.f_frsize if disk.f_blocks else 2**62
+            if self._size_limit != resource.RLIM_INFINITY:
+                self._free = min(self._free, self._size_limit - self._path.stat().st_size)
+        return self._free
+
+    @property
+    def is_low(self) -> bool:
+        """Time to tell the operator: well before anything is refused."""
+        return self.free < 3 * self.reserve
+
+    def require_for_intake(self, size: int = 0) -> None:
+        self._require(self.reserve + size)
+
+    def require_for_sending(self) -> None:
+        self._require(self.reserve // 3)
+
+    def _require(self, size: int) -> None:
+        if self.free < size:
+            raise Refusal(
+                "unavailable", f"the disk is nearly full: {self.free // 1024**2} MB are left", retry_after=30
+            )

@@ -1,0 +1,28 @@
+"""Talking to systemd: readiness, the watchdog, and sockets that it holds open across a restart."""
+
+import os
+import socket
+from contextlib import suppress
+
+FIRST_PASSED_DESCRIPTOR = 3
+
+
+def notify(message: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link, suppress(OSError):
+            link.setblocking(False)
+            link.sendto(message.encode(), "\0" + address[1:] if address[0] == "@" else address)
+
+
+def watchdog_interval() -> float | None:
+    """How often to report that the daemon is alive, if systemd asks."""
+    limit = os.environ.get("WATCHDOG_USEC")
+    is_ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+    return int(limit) / 2e6 if limit and is_ours else None
+
+
+def passed_sockets() -> list[socket.socket]:
+    if os.environ.pop("LISTEN_PID", None) != str(os.getpid()):
+        return []
+    count = int(os.environ.pop("LISTEN_FDS", 0))
+    return [socket.socket(fileno=FIRST_PASSED_DESCRIPTOR + offset) for offset in range(count)]
