@@ -26,6 +26,7 @@ class CampaignView:
     campaign_id: str
     name: str
     status: CampaignStatus
+    fault: str | None  # what must be put right before a paused campaign can go on
     category: str
     template_id: str
     lists: list[str]
@@ -52,6 +53,7 @@ async def show_campaign(call: Call, campaign: Campaign) -> CampaignView:
         campaign_id=campaign.id,
         name=campaign.name,
         status=status,
+        fault=steering.fault_of(call.core, campaign) if status == "paused" else None,
         category=campaign.category,
         template_id=campaign.template_id,
         lists=campaign.lists,
@@ -61,7 +63,7 @@ async def show_campaign(call: Call, campaign: Campaign) -> CampaignView:
         counts={each: counts.get(each, 0) for each in STATUSES},
         created_at=format_time(campaign.created_at),
         starts_at=format_time(campaign.starts_at),
-        finished_at=format_time(campaign.finished_at),
+        finished_at=None if status == "running" else format_time(campaign.finished_at),
     )
 
 

@@ -8,7 +8,7 @@ from notifyd.api import bodies
 from notifyd.api.notifications import BatchResult, idempotency_header, send_each
 from notifyd.api.routing import Call, Routes
 from notifyd.errors import Refusal
-from notifyd.intake.events import Event, read_cloud_event, requests_for
+from notifyd.intake.events import Event, is_binary_mode, read_cloud_event, requests_for
 from notifyd.intake.request import MB
 
 routes = Routes()
@@ -23,7 +23,13 @@ class EventReply:
 
 
 async def _read_json(call: Call) -> Any:
+    """Or the text of a binary CloudEvent that says it is text."""
     body = await bodies.read_bytes(call.request, BODY_LIMIT)
+    if is_binary_mode(call.request.headers) and call.request.content_type.startswith("text/"):
+        try:
+            return body.decode(call.request.charset or "utf-8")
+        except (ValueError, LookupError):
+            raise Refusal("invalid_request", "the body is not in its charset; send it as UTF-8") from None
     if len(body) > bodies.LARGE_BODY:
         return await asyncio.to_thread(bodies.parse_json, body)
     return bodies.parse_json(body) if body else None

@@ -1,20 +1,33 @@
 """What a digest says: its template's items or, for raw content, the folded messages one after another."""
 
-import re
 from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
+from jinja2 import Environment, nodes
+
 from notifyd.core.catalog import Entry
+from notifyd.errors import Refusal
 from notifyd.providers.html_text import html_to_text
 from notifyd.render import Rendered
 
-LONGEST_TEXT = 512 * 1024
-_NAMES_ITEMS = re.compile(r"\{[{%][^}]*?(?<![.\w])items\b")
+LONGEST_TEXT = 3 * 1024 * 1024  # more than a digest of raw content can hold; templates may multiply theirs
+SHORT_TEXT = 140
 
 
 def takes_items(entry: Entry) -> bool:
     """A template that never looks at `items` is rendered once for each, so that folding loses none."""
-    return bool(_NAMES_ITEMS.search(entry.stored.source or ""))
+    parts = dict(entry.source.parts())
+    mail = [text for name, text in parts.items() if name.startswith("email.") and name != "email.subject"]
+    return any(map(_reads_items, mail or parts.values()))
+
+
+@lru_cache(maxsize=256)
+def _reads_items(text: str) -> bool:
+    """As a variable: not `order.items`, nor the `items` filter, nor one that the template sets itself."""
+    names = Environment().parse(text).find_all(nodes.Name)
+    return {name.ctx for name in names if name.name == "items"} == {"load"}
 
 
 def variables(bodies: list[dict[str, Any]]) -> dict[str, Any]:
@@ -23,10 +36,30 @@ def variables(bodies: list[dict[str, Any]]) -> dict[str, Any]:
     return {**items[-1], "items": items, "count": len(items)}
 
 
-def fold(channel: str, texts: list[Rendered]) -> Rendered:
-    first, more = texts[0], f"(+{len(texts) - 1} more)"
+def render_items(
+    channel: str, items: list[dict[str, Any]], render: Callable[[dict[str, Any]], Rendered]
+) -> Rendered:
+    """For a template that takes `items`. More than its limits allow are rendered in parts, and joined."""
+
+    def in_parts(some: list[dict[str, Any]]) -> list[Rendered]:
+        try:
+            return [render(variables(some))]
+        except Refusal:
+            if len(some) == 1:
+                raise
+        return in_parts(some[: len(some) // 2]) + in_parts(some[len(some) // 2 :])
+
+    texts = in_parts(items)
+    return texts[0] if len(texts) == 1 else fold(channel, texts, "(and more)")
+
+
+def fold(channel: str, texts: list[Rendered], more: str | None = None) -> Rendered:
+    first, more = texts[0], more or f"(+{len(texts) - 1} more)"
     if channel != "email":
-        return Rendered(subject=first.subject, body=f"{first.body} {more}", html=None)
+        # A long one must not grow, as it may have only just fitted an SMS or a push.
+        room = max(len(first.body) - len(more) - 4, SHORT_TEXT)
+        start = first.body if len(first.body) <= room else first.body[:room] + "..."
+        return Rendered(subject=first.subject, body=f"{start} {more}", html=None)
     parts, length = [], 0
     repeats = Counter((text.subject, text.body or html_to_text(text.html or "")) for text in texts)
     for shown, ((subject, body), times) in enumerate(repeats.items()):

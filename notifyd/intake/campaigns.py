@@ -22,7 +22,7 @@ from notifyd.store import Rank, Reader, Transaction, campaigns, lists, users
 from notifyd.vocabulary import CHANNELS, OPEN, Channel
 
 USERS_PER_DRY_RUN = 2000
-USERS_PER_TURN = 50  # the event loop gets a turn after this many
+USERS_PER_TURN = 10  # the event loop gets a turn after this many
 
 ListNames = Annotated[
     list[Name],
@@ -45,7 +45,10 @@ class CampaignRequest(Strict):
 
 
 def order_of(core: Core, campaign: Campaign) -> Order:
-    """What each recipient's notification is made from. A `ttl` counts from the campaign's start."""
+    """What each recipient's notification is made from. A `ttl` counts from the campaign's start.
+
+    Raises Refusal if the campaign may not run, which a changed config or template can bring about midway.
+    """
     spec = load(campaign.spec)
     request = SendRequest.model_construct(
         category=campaign.category,
@@ -54,7 +57,30 @@ def order_of(core: Core, campaign: Campaign) -> Order:
         priority="low",
         send_at=campaign.starts_at,
     )
-    return read_order(core, request, campaign.caller, None)
+    order = read_order(core, request, campaign.caller, None)
+    if campaign.category == GENERAL or order.category.required:
+        raise invalid(
+            "category", f"people cannot leave {campaign.category!r}, so a campaign needs another category"
+        )
+    if order.category.sensitive:
+        raise invalid("category", "a campaign keeps its data, so it cannot use a sensitive category")
+    covered = covered_channels(core, order)
+    if not covered:
+        raise invalid(
+            "channels", f"template {request.template_id} covers none of: {', '.join(order.choice.channels)}"
+        )
+    if "email" in covered and not core.config.server.public_url:
+        raise invalid("channels", "campaign mail needs an unsubscribe link, so set server.public_url")
+    return order
+
+
+def fault_of(core: Core, campaign: Campaign) -> str | None:
+    """Why the campaign cannot go on, if it cannot."""
+    try:
+        order_of(core, campaign)
+    except Refusal as refusal:
+        return refusal.detail
+    return None
 
 
 def notification_for(campaign: Campaign, user_id: str, now: float) -> Notification:
@@ -87,25 +113,12 @@ async def _draft(core: Core, request: CampaignRequest, caller: str) -> Campaign:
         starts_at=max(now, request.send_at or now),
         idempotency_key=request.idempotency_key,
     )
-    order = order_of(core, campaign)
-    if campaign.category == GENERAL or order.category.required:
-        raise invalid(
-            "category", f"people cannot leave {campaign.category!r}, so a campaign needs another category"
-        )
-    if order.category.sensitive:
-        raise invalid("category", "a campaign keeps its data, so it cannot use a sensitive category")
-    covered = _covered_channels(core, order)
-    if not covered:
-        raise invalid(
-            "channels", f"template {request.template_id} covers none of: {', '.join(order.choice.channels)}"
-        )
-    if "email" in covered and not core.config.server.public_url:
-        raise invalid("channels", "campaign mail needs an unsubscribe link, so set server.public_url")
+    order_of(core, campaign)
     await require_lists(core.db.lookups, names)
     return campaign
 
 
-def _covered_channels(core: Core, order: Order) -> list[Channel]:
+def covered_channels(core: Core, order: Order) -> list[Channel]:
     entries = core.catalog.locales_of(order.request.template_id or "").values()
     in_template = {channel for entry in entries for channel in entry.template.channels}
     return [
@@ -125,7 +138,7 @@ async def _check_data_suffices(core: Core, campaign: Campaign) -> None:
     user = await _first_member(core, campaign)
     leave_url = links.unsubscribe_url(core, campaign.category, None, None)
     for entry in core.catalog.locales_of(campaign.template_id).values():
-        for channel in set(entry.template.channels) & {*_covered_channels(core, order_of(core, campaign))}:
+        for channel in set(entry.template.channels) & {*covered_channels(core, order_of(core, campaign))}:
             try:
                 render(entry, channel, campaign.data, user, None, leave_url)
             except Refusal as refusal:
@@ -172,6 +185,8 @@ async def steer(core: Core, seq: int, state: CampaignState) -> None:
             raise Refusal("conflict", "the campaign has been cancelled")
         if campaign.finished_at and not any(counts.get(status) for status in OPEN):
             raise Refusal("conflict", "the campaign has finished")
+        if state == "running" and not campaign.fanned_out:
+            order_of(core, campaign)
         campaign.state, campaign.finished_at = state, None
         campaign.sweep_after = None if state == "paused" else 0
         await campaigns.save_progress(tx, campaign)
@@ -209,6 +224,8 @@ async def send_test(core: Core, request: CampaignRequest, to: str, caller: str) 
 @dataclass(slots=True)
 class Lack:
     user_id: str
+    address: str | None
+    code: str
     field: str | None
     detail: str
 
@@ -230,17 +247,15 @@ async def dry_run(core: Core, request: CampaignRequest, cursor: str, caller: str
     order, body = order_of(core, campaign), {"data": campaign.data}
     page, _ = await lists.members_of_any(core.db.searches, campaign.lists, cursor, USERS_PER_DRY_RUN)
     for number, user_id in enumerate(page, 1):
-        user, notification = (
-            await users.get(db, user_id),
-            notification_for(campaign, user_id, core.clock.now()),
-        )
+        user = await users.get(db, user_id)
+        notification = notification_for(campaign, user_id, core.clock.now())
         plan = await plan_deliveries(core, db, order, notification, user)
         try:
             check_messages(core, plan, notification, body, user)
         except Refusal as refusal:
-            result.lacking.append(
-                Lack(user_id, refusal.field and refusal.field.removeprefix("data."), refusal.detail)
-            )
+            name = refusal.field and refusal.field.removeprefix("data.")
+            address = (user.email or user.phone) if user else None
+            result.lacking.append(Lack(user_id, address, refusal.code, name, refusal.detail))
         else:
             if plan.queued:
                 result.would_send += 1

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from notifyd.addresses import fold as fold_address
 from notifyd.core import Core, outbox
 from notifyd.intake.plan import Order, plan_deliveries
 from notifyd.intake.request import KB
@@ -10,15 +11,19 @@ from notifyd.store import Transaction, deliveries, marks, notifications
 
 # A digest that is full stays as it is, and the next notification opens another.
 MOST_ITEMS = 1000
-MOST_BYTES = {"template": 512 * KB, "raw": 4096 * KB}
+MOST_BYTES = {"template": 512 * KB, "raw": 2048 * KB}
 
 
 def is_folded(order: Order) -> bool:
-    """What has a time, a hurry or a file of its own goes by itself."""
+    """What has a time, a hurry, or something that a digest could not carry, goes by itself."""
+    if not order.category.digest:
+        return False
     request = order.request
     is_rushed = order.priority == "high" and order.category.priority != "high"
-    return bool(order.category.digest) and not (
-        request.send_at or request.ttl or request.attachments or is_rushed
+    has_app_data = request.content and request.content.data and "push" in order.choice.channels
+    has_own_items = "items" in (request.data or {})  # such as an order's lines, which the digest's would hide
+    return not any(
+        (request.send_at, request.ttl, request.attachments, is_rushed, has_app_data, has_own_items)
     )
 
 
@@ -27,7 +32,8 @@ async def fold(
 ) -> None:
     request, now, size = order.request, notification.created_at, len(notification.body or "")
     alike = (order.category_name, order.priority, request.template_id, request.locale, request.channels)
-    key = core.signer.digest("digest", request.user_id, order.pinned, alike)
+    addresses = [fold_address(address) for address in order.pinned.values()]
+    key = core.signer.digest("digest", request.user_id, addresses, alike, _reply_to(order))
     open_ids = await marks.notes(tx, key, now)
     digest = await notifications.by_id(tx, open_ids[-1]) if open_ids else None
     if digest is None or not await _has_room(tx, digest, size):
@@ -38,11 +44,14 @@ async def fold(
     await notifications.add(tx, notification)
 
 
+def _reply_to(order: Order) -> dict[str, list[str]]:
+    mailbox = order.request.reply_to
+    return {"reply_to": [mailbox.name, mailbox.address]} if mailbox else {}
+
+
 async def _has_room(tx: Transaction, digest: Notification, size: int) -> bool:
-    filled, most_bytes = (
-        load(digest.body).get("digest"),
-        MOST_BYTES["template" if digest.template_id else "raw"],
-    )
+    filled = load(digest.body).get("digest")
+    most_bytes = MOST_BYTES["template" if digest.template_id else "raw"]
     if not filled or filled["items"] >= MOST_ITEMS or filled["bytes"] + size > most_bytes:
         return False
     return _is_waiting(await deliveries.of_notification(tx, digest.seq))
@@ -64,7 +73,7 @@ async def _open(
         send_at=closes_at,
         idempotency_key=None,
         request_hash=None,
-        body=dump({"digest": {"items": 0, "bytes": 0}}),
+        body=dump({"digest": {"items": 0, "bytes": 0}, **_reply_to(order)}),
     )
     later = replace(
         order, request=order.request.model_copy(update={"send_at": closes_at}), waiting_reason="digest"
@@ -74,8 +83,9 @@ async def _open(
 
 
 async def _count(tx: Transaction, digest: Notification, items: int, size: int) -> int:
-    filled = load(digest.body)["digest"]
-    digest.body = dump({"digest": {"items": filled["items"] + items, "bytes": filled["bytes"] + size}})
+    body = load(digest.body)
+    filled = body["digest"]
+    digest.body = dump(body | {"digest": {"items": filled["items"] + items, "bytes": filled["bytes"] + size}})
     await notifications.save_body(tx, digest)
     return int(filled["items"] + items)
 

@@ -25,9 +25,15 @@ class Event:
     subject: str | None = None
 
 
+def is_binary_mode(headers: Mapping[str, str]) -> bool:
+    """The content type decides: a structured event may repeat its attributes in headers."""
+    is_structured = headers.get("Content-Type", "").lower().startswith("application/cloudevents")
+    return "ce-specversion" in headers and not is_structured
+
+
 def read_cloud_event(headers: Mapping[str, str], body: Any) -> Event:
     """CloudEvents 1.0: binary mode has the attributes in ce- headers, structured mode in the body."""
-    if "ce-specversion" in headers:
+    if is_binary_mode(headers):
         attributes = {
             name[3:].lower(): unquote(value) for name, value in headers.items() if name.lower()[:3] == "ce-"
         }

@@ -8,9 +8,9 @@ from notifyd.chore import Chore
 from notifyd.core import Core, outbox
 from notifyd.errors import Refusal
 from notifyd.intake import limits
-from notifyd.intake.campaigns import notification_for, order_of
+from notifyd.intake.campaigns import covered_channels, notification_for, order_of
 from notifyd.intake.plan import Order, plan_deliveries, suppress
-from notifyd.model import Campaign, Delivery, dump
+from notifyd.model import Campaign, Delivery, dump, lane_name
 from notifyd.store import Rank, Transaction, campaigns, deliveries, lists, users
 from notifyd.vocabulary import OPEN
 
@@ -19,6 +19,7 @@ log = structlog.get_logger()
 USERS_PER_STEP = 50
 SKIPPED_PER_STEP = 2000  # of a cancelled campaign, which only counts them
 READY_BEYOND_WORKERS = 200  # a lane with fewer ready deliveries than its workers and this many wants more
+STALLED_AFTER = 60.0  # seconds in which a full lane has sent nothing
 
 
 class FanOut:
@@ -28,11 +29,14 @@ class FanOut:
         self._has_campaigns = True
         # Each campaign with the lanes that its last step fed; the one that has waited longest comes first.
         self._turns: dict[int, set[str]] = {}
+        self._moved_at: dict[str, float] = {}  # when each lane last sent something, or had room
         core.watchers.append(self._notice)
         core.campaign_watchers.append(self.chore.wake)
 
     def _notice(self, delivery: Delivery) -> None:
         if self._has_campaigns and delivery.priority == "low":
+            if delivery.status == "sent":
+                self._moved_at[delivery.lane] = self._core.clock.now()
             self.chore.wake()
 
     async def _work(self) -> float | None:
@@ -45,16 +49,18 @@ class FanOut:
             self._turns = {seq: set() for seq in active if seq not in self._turns} | {
                 seq: lanes for seq, lanes in self._turns.items() if seq in active
             }
-            due = [seq for seq in self._turns if await self._needs_step(active[seq])]
+            now = self._core.clock.now()
+            due = [seq for seq in self._turns if await self._needs_step(active[seq], now)]
             if not due:
-                now = self._core.clock.now()
-                return min((each.starts_at for each in active.values() if each.starts_at > now), default=None)
+                starts = [each.starts_at for each in active.values()]
+                stalls = [self._stalls_at(lanes) for lanes in self._turns.values() if lanes]
+                return min((when for when in starts + stalls if when > now), default=None)
             fed = await db.write(partial(self._step, due[0]), Rank.BULK)
             earlier = self._turns.pop(due[0])
             self._turns[due[0]] = fed or earlier
 
-    async def _needs_step(self, campaign: Campaign) -> bool:
-        db, now = self._core.db.lookups, self._core.clock.now()
+    async def _needs_step(self, campaign: Campaign, now: float) -> bool:
+        db = self._core.db.lookups
         if campaign.sweep_after is not None:
             return True
         if campaign.fanned_out:
@@ -64,12 +70,33 @@ class FanOut:
             return True
         if campaign.starts_at > now:
             return False
-        # The fastest lane sets the pace, so that a channel which is down does not hold up the others.
-        for lane in self._turns[campaign.seq]:
+        # The fastest lane sets the pace, so that a channel which is slow or down does not hold up the others.
+        lanes = self._turns[campaign.seq]
+        if not lanes or await self._any_has_room(lanes, now):
+            return True
+        if now < self._stalls_at(lanes):
+            return False
+        # The last people reached had only a channel that is down. Those further on may have another.
+        try:
+            return await self._any_has_room(self._lanes_of(campaign), now)
+        except Refusal:
+            return True  # the step pauses it
+
+    async def _any_has_room(self, lanes: set[str], now: float) -> bool:
+        for lane in lanes:
             enough = self._core.workers_of(lane) + READY_BEYOND_WORKERS
-            if await deliveries.count_ready(db, lane, now, enough) < enough:
+            if await deliveries.count_ready(self._core.db.lookups, lane, now, enough) < enough:
+                self._moved_at[lane] = now
                 return True
-        return not self._turns[campaign.seq]
+        return False
+
+    def _stalls_at(self, lanes: set[str]) -> float:
+        return max(self._moved_at.setdefault(lane, self._core.clock.now()) for lane in lanes) + STALLED_AFTER
+
+    def _lanes_of(self, campaign: Campaign) -> set[str]:
+        channels = covered_channels(self._core, order_of(self._core, campaign))
+        routes = [route for route, providers in self._core.routes.items() if providers]
+        return {lane_name(route, "low") for route in routes if route.partition(":")[0] in channels}
 
     async def _step(self, seq: int, tx: Transaction) -> set[str]:
         """One bounded step, stored together with the cursor. Returns the lanes that it fed."""
@@ -137,4 +164,5 @@ class FanOut:
         notification.reason = None if plan.queued else plan.reason()
         notification.skipped = dump(plan.skipped) if plan.skipped else None
         await outbox.add(core, tx, notification, plan.deliveries)
-        return [delivery.lane for delivery in plan.queued]
+        # What waits for its time, as a fallback's later steps do, leaves its lane empty and must not set the pace.
+        return [delivery.lane for delivery in plan.queued if delivery.due_at <= now]

@@ -13,9 +13,10 @@ from notifyd.errors import Refusal, suggest
 from notifyd.fields import Email, Strict, explain
 from notifyd.intake.plan import require_category
 from notifyd.intake.request import Key, Line, Locale, check_data
-from notifyd.intake.users import Timezone, clean_phone_field, move_held
+from notifyd.intake.users import QuietHours, Timezone, clean_phone_field, move_held
 from notifyd.model import Choice, User, dump, load, new_id
 from notifyd.policy.consent import has_left
+from notifyd.spreadsheets.cells import as_cell
 from notifyd.store import Rank, Reader, Transaction, choices, lists, users
 
 MOST_ROWS = 1000
@@ -29,13 +30,13 @@ class Row(Strict):
     name: Line | None = None
     locale: Locale | None = None
     timezone: Timezone | None = None
+    quiet_hours: QuietHours | None = None
     attributes: dict[str, Any] | None = None
 
 
 class Import(Strict):
-    users: list[Any] = Field(
-        max_length=MOST_ROWS
-    )  # each is checked on its own, so that a bad row fails alone
+    # Each is checked on its own, so that a bad row fails alone.
+    users: list[Any] = Field(max_length=MOST_ROWS)
     list: Name | None = None
     dry_run: StrictBool = False
     opted_out: StrictBool = False
@@ -78,9 +79,8 @@ async def import_users(core: Core, asked: Import, source: str) -> Imported:
             except Refusal as refusal:
                 result.errors.append(BadRow(index, refusal.field, refusal.detail))
         if asked.dry_run:
-            for _, row in rows:
-                is_known = await _find(core.db.lookups, row) is not None
-                result.created, result.updated = result.created + (not is_known), result.updated + is_known
+            for index, row in rows:
+                await _consider(core, core.db.lookups, asked, index, row, result)
             await asyncio.sleep(0)
             continue
         for user_id in await core.db.write(partial(_store, core, asked, rows, source, result), Rank.BULK):
@@ -114,45 +114,76 @@ async def _find(db: Reader, row: Row) -> User | None:
 async def _store(
     core: Core, asked: Import, rows: list[tuple[int, Row]], source: str, result: Imported, tx: Transaction
 ) -> list[str]:
-    """Returns the users whose quiet hours have moved, with their time zone."""
+    """Returns the users whose quiet hours have moved."""
     moved = []
     if asked.list:
         await lists.create(tx, asked.list)
     for index, row in rows:
-        before = await _find(tx, row)
-        given = {name: value for name, value in vars(row).items() if value and name != "attributes"}
-        user = replace(before or User(row.id or new_id(core.clock.now())), **given)
-        if row.attributes:
-            attributes = load(user.attributes) | row.attributes
-            try:
-                check_data(attributes, "attributes")
-            except Refusal as refusal:
-                result.errors.append(BadRow(index, refusal.field, refusal.detail))
-                continue
-            user.attributes = dump(attributes)
+        change = await _consider(core, tx, asked, index, row, result)
+        if change is None:
+            continue
+        before, user = change.before, change.after
         if user != before:
             await users.put(tx, user)
-        if before and user.quiet_start and user.timezone != before.timezone:
+        if before and before.quiet_start and _night_of(user) != _night_of(before):
             moved.append(user.id)
         if asked.list:
             await lists.add_member(tx, asked.list, user.id)
-        if asked.opted_out or asked.opted_in:
-            result.kept_opted_out += not await _bring_consent(core, tx, user, asked.opted_in, source)
-        result.created, result.updated = result.created + (not before), result.updated + bool(before)
+        if asked.opted_out:
+            await consent.choose(core, tx, Choice("", "", False), source, user.id, _addresses(core, user))
+        elif asked.opted_in and not change.has_left:
+            await consent.choose(core, tx, Choice(asked.opted_in, "", True), source, user.id, [])
     return moved
 
 
-async def _bring_consent(core: Core, tx: Transaction, user: User, opted_in: str | None, source: str) -> bool:
-    """Opt the user in to a category, or else out of everything. False if that would undo an opt-out."""
-    addresses = [core.signer.address_subject(address) for address in (user.email, user.phone) if address]
-    if not opted_in:
-        await consent.choose(core, tx, Choice("", "", False), source, user.id, addresses)
-        return True
-    for subject in (core.signer.user_subject(user.id), *addresses):
-        if has_left(await choices.of(tx, subject), opted_in):
-            return False
-    await consent.choose(core, tx, Choice(opted_in, "", True), source, user.id, [])
-    return True
+@dataclass(frozen=True, slots=True)
+class _Change:
+    before: User | None
+    after: User
+    has_left: bool  # the category of `opted_in`
+
+
+async def _consider(
+    core: Core, db: Reader, asked: Import, index: int, row: Row, result: Imported
+) -> _Change | None:
+    """Work out what a row would change, and count it. A dry run goes no further."""
+    before = await _find(db, row)
+    try:
+        user = _merge(before or User(row.id or new_id(core.clock.now())), row)
+    except Refusal as refusal:
+        result.errors.append(BadRow(index, refusal.field, refusal.detail))
+        return None
+    is_gone = False
+    if asked.opted_in:
+        for subject in (core.signer.user_subject(user.id), *_addresses(core, user)):
+            is_gone |= has_left(await choices.of(db, subject), asked.opted_in)
+    result.created += before is None
+    result.updated += before is not None
+    result.kept_opted_out += is_gone
+    return _Change(before, user, is_gone)
+
+
+def _merge(user: User, row: Row) -> User:
+    given = {name: getattr(row, name) for name in ("name", "email", "phone", "locale", "timezone")}
+    if row.quiet_hours:
+        given |= {"quiet_start": row.quiet_hours.start, "quiet_end": row.quiet_hours.end}
+    if row.attributes:
+        attributes = load(user.attributes)
+        for name, value in row.attributes.items():
+            # A CSV holds only text: importing an export must not turn false into "false", which tests as true.
+            if value is not None and not (name in attributes and value == as_cell(attributes[name]).strip()):
+                attributes[name] = value
+        check_data(attributes, "attributes")
+        given["attributes"] = dump(attributes) if attributes else None
+    return replace(user, **{name: value for name, value in given.items() if value})
+
+
+def _night_of(user: User) -> tuple[str | None, ...]:
+    return user.timezone, user.quiet_start, user.quiet_end
+
+
+def _addresses(core: Core, user: User) -> list[bytes]:
+    return [core.signer.address_subject(address) for address in (user.email, user.phone) if address]
 
 
 async def require_lists(db: Reader, names: list[str]) -> list[lists.UserList]:

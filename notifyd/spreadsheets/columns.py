@@ -1,0 +1,108 @@
+"""What each column means, and the user that a row's values make."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from notifyd.spreadsheets import Unreadable
+
+ATTRIBUTE = "attributes."  # a heading that starts so names an attribute exactly
+ERROR_COLUMNS = ("import_row", "import_error")  # of a file of bad rows, which can be imported once mended
+IDENTIFYING = ("id", "email", "phone")
+FIELDS = ("id", "name", "email", "phone", "locale", "timezone", "quiet_hours")
+
+# In lower case, and without spaces, punctuation or accents.
+_SPELLINGS = {
+    "id": "id userid uid externalid customerid subscriberid contactid memberid",
+    "email": "email emailaddress emailaddr mail mailaddress useremail customeremail contactemail primaryemail"
+    " email1 email1value emailadresse adresseemail courriel correo correoelectronico",
+    "phone": "phone phonenumber phoneno mobile mobilenumber mobileno mobilephone mobilephonenumber cell"
+    " cellphone cellnumber tel telephone telephonenumber smsnumber msisdn phone1value telefon telefono",
+    "name": "name fullname displayname customername contactname",
+    "first_name": "firstname givenname forename fname first vorname prenom",
+    "last_name": "lastname surname familyname lname last nachname",
+    "locale": "locale language lang languagecode preferredlanguage",
+    "timezone": "timezone tz ianatimezone",
+    "quiet_hours": "quiethours",
+}
+_BY_SPELLING = {spelling: field for field, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+_NO_VALUE = {"NULL", "null", "\\N", "N/A", "n/a", "#N/A", "NA", "NaN", "nan", "None", "-", "—"}
+_ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d+", re.IGNORECASE)
+
+
+def known_as(heading: str) -> str | None:
+    letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", heading[:100]).lower())
+    return _BY_SPELLING.get(letters)
+
+
+def attribute_name(heading: str) -> str:
+    """A name that a template can write after a dot: "order_total" for "Order total ($)" or "orderTotal"."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", heading)).lower()
+    name = re.sub("_+", "_", "".join(c if f"_{c}".isidentifier() else "_" for c in words)).strip("_")
+    return name if name.isidentifier() or not name else f"column_{name}"
+
+
+def target_of(heading: str) -> str | None:
+    """One of FIELDS, ATTRIBUTE and a name, or None for a column that is left out."""
+    if heading.startswith(ATTRIBUTE):
+        return heading
+    name = known_as(heading) or attribute_name(heading)
+    if not name or name in ERROR_COLUMNS:
+        return None
+    return name if name in FIELDS else ATTRIBUTE + name
+
+
+class Columns:
+    """`renamed` gives some headings, in lower case, another name; an empty one leaves the column out."""
+
+    def __init__(self, headings: Sequence[str], renamed: Mapping[str, str]) -> None:
+        self.headings = headings
+        self.targets = [target_of(renamed.get(heading.lower(), heading)) for heading in headings]
+        # A first and a last name are attributes, and also make the name.
+        meanings = [known_as(renamed.get(heading.lower(), heading)) for heading in headings]
+        self._name_parts = [part for part in ("first_name", "last_name") if part in meanings]
+        seen: dict[str, int] = {}
+        for position, target in enumerate(self.targets):
+            if target and (first := seen.setdefault(target, position)) != position:
+                one, other = headings[first][:60], headings[position][:60]
+                fix = "rename or remove one"
+                if one.lower() != other.lower():
+                    fix += f', or give --column "{other}=NEW_NAME"'
+                raise Unreadable(
+                    f"columns {first + 1} ({one!r}) and {position + 1} ({other!r}) both mean {target}; {fix}"
+                )
+
+    def user(self, values: Sequence[Any]) -> dict[str, Any]:
+        """In the form of the API's rows. Raises ValueError."""
+        user: dict[str, Any] = {}
+        attributes = {}
+        for target, value in zip(self.targets, values, strict=False):
+            if not target or value is None or value == "":
+                continue
+            if target.startswith(ATTRIBUTE):
+                attributes[target.removeprefix(ATTRIBUTE)] = value
+            elif (read := _read_field(target, value)) is not None:
+                user[target] = read
+        parts = [attributes.get(part) for part in self._name_parts]
+        if "name" not in user and (name := " ".join(part for part in parts if isinstance(part, str))):
+            user["name"] = _read_field("name", name)
+        return user | {"attributes": attributes} if attributes else user
+
+
+def _read_field(field: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return str(value) if type(value) is int else value
+    if field == "name":  # people are called Null, Nan and Na
+        return None if value in ("NULL", "\\N", "#N/A") else re.sub(r"\s*[\t\r\n]\s*", " ", value[:1000])
+    if value in _NO_VALUE:
+        return None
+    if field == "id" and _ROUNDED.fullmatch(value):  # many users would become one
+        raise ValueError(f"id: {value!r} is a number that a spreadsheet has rounded; save the column as text")
+    if field == "phone" and re.fullmatch(r"\+?\d+\.0", value):  # from a column of floats
+        return value.removesuffix(".0")
+    if field == "quiet_hours":
+        if len(times := re.split("[-–]", value)) != 2:
+            raise ValueError("quiet_hours: use a start and an end, such as 22:00-07:00")
+        return {"start": times[0], "end": times[1]}
+    return value

@@ -1,0 +1,166 @@
+"""Reading users from CSV, TSV or JSON Lines. Every row comes out as a user, or with its fault."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, islice
+from typing import IO, Any
+
+from notifyd.spreadsheets import Unreadable
+from notifyd.spreadsheets.cells import clean
+from notifyd.spreadsheets.columns import ATTRIBUTE, FIELDS, IDENTIFYING, Columns, known_as
+from notifyd.spreadsheets.records import TOO_LONG, records, split
+from notifyd.spreadsheets.text import LONGEST_ROW, UNDECODED, Text
+
+SEPARATORS = ",;\t|"
+HEADER_WITHIN = 30  # lines
+MOST_COLUMNS = 2000
+
+_ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
+_FOOTER = re.compile(r"(grand )?total\b|\(?\d+ (rows|records)|# ", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Row:
+    number: int  # as a spreadsheet shows it, from 1
+    cells: list[str]  # as they were read; for JSON Lines, the line
+    user: dict[str, Any]
+    fault: str | None = None
+
+
+class UserFile:
+    """Raises Unreadable before it gives any row. `columns` is None for JSON Lines, where each row has its own."""
+
+    def __init__(
+        self, file: IO[bytes], encoding: str | None = None, renamed: Mapping[str, str] | None = None
+    ) -> None:
+        self.text = Text(file, encoding)
+        self.columns: Columns | None = None
+        self.header_row = 0  # 0 for none
+        self._renamed = {heading.strip().lower(): name.strip() for heading, name in (renamed or {}).items()}
+        lines = self.text.lines()
+        top = list(islice(lines, HEADER_WITHIN))
+        first = next(filter(None, map(clean, top)), "")
+        if not first:
+            raise Unreadable("it is empty")
+        if first == "{" or re.match(r"\[\s*($|[{\]])", first):
+            raise Unreadable("it is JSON, but not one object a line; convert it with: jq -c '.[]' FILE")
+        if first.startswith("{") or any(re.match(r'\s*{\s*"[^"]*"\s*:', line) for line in top[:3]):
+            self.rows = self._json_rows(chain(top, lines))
+        else:
+            self.rows = self._start_table(top, first, lines)
+
+    def _start_table(self, top: list[str], first: str, rest: Iterator[str]) -> Iterator[Row]:
+        declared = re.match(r'"?sep=(.)', top[0], re.IGNORECASE)  # Excel's own way to name the separator
+        if header := self._find_header(top, declared[1] if declared else SEPARATORS):
+            position, separator = header
+            self.header_row = position + 1
+            rows = records(chain(top[position:], rest), separator, self._is_plausible)
+            cells, fault = next(rows)
+            if fault or len(cells) > MOST_COLUMNS:
+                fault = fault or f"there are over {MOST_COLUMNS:,} columns"
+                raise Unreadable(f"row {self.header_row}, the header: {fault}")
+            headings = [clean(cell) for cell in cells]
+        elif _ADDRESS.fullmatch(first) and not set(first) & set(SEPARATORS):  # only addresses, one a line
+            rows, headings = records(chain(top, rest), ",", self._is_plausible), ["email"]
+        else:
+            raise Unreadable(
+                f"no header names an id, email or phone column (the file starts with {first[:80]!r});"
+                ' add a header, or say which column it is, as in --column "Contact=email"'
+            )
+        while not headings[-1]:
+            headings.pop()
+        if any(UNDECODED in heading for heading in headings):
+            raise Unreadable(f"row {self.header_row}, the header: {self._undecoded()}")
+        if unknown := self._renamed.keys() - {heading.lower() for heading in headings}:
+            raise Unreadable(f"it has no column {min(unknown)!r}; it has {', '.join(headings)[:300]}")
+        self.columns = Columns(headings, self._renamed)
+        return self._table_rows(rows, self.columns)
+
+    def _find_header(self, top: list[str], separators: str) -> tuple[int, str] | None:
+        """The line and separator that give the most known columns, before any row of data."""
+        best, most = None, 0
+        for position, line in enumerate(top):
+            is_data = False
+            for separator in separators:
+                cells = [clean(cell) for cell in split(line, separator)[:MOST_COLUMNS]]
+                known = {known_as(self._renamed.get(cell.lower(), cell)) for cell in cells} - {None}
+                is_data |= any(map(_ADDRESS.fullmatch, cells))
+                if known & {*IDENTIFYING} and len(known) > most and not is_data:
+                    best, most = (position, separator), len(known)
+            if most > 1 or (best and is_data):
+                break
+        return best
+
+    def _is_plausible(self, cells: list[str]) -> bool:
+        """Two stray quotes make one well-formed cell of the rows between them."""
+        if self.columns is None:
+            return True
+        pairs = zip(self.columns.targets, map(clean, cells), strict=False)
+        return not any(
+            target in FIELDS and re.search(r"[\r\n]", cell) and re.search(r"[@,;\t|]", cell)
+            for target, cell in pairs
+        )
+
+    def _table_rows(self, rows: Iterator[tuple[list[str], str | None]], columns: Columns) -> Iterator[Row]:
+        width = len(columns.headings)
+        for number, (raw, fault) in enumerate(rows, self.header_row + 1):
+            cells = [clean(cell) for cell in raw]
+            # Files that were joined repeat their header.
+            if not fault and (not any(cells) or cells[:width] == columns.headings):
+                continue
+            if not fault and any(cells[width:]):
+                fault = f"it has more cells than the header's {width}; quote any value that holds a separator"
+            if not fault and any(UNDECODED in cell for cell in cells):
+                fault = self._undecoded()
+            row = Row(number, cells, {}, fault)
+            try:
+                row.user = {} if fault else columns.user(cells)
+            except ValueError as error:
+                row.fault = str(error)
+            # A note under the table would otherwise become a user, with the note as its id.
+            if row.user.keys() == {"id"} and (len(cells) == 1 < width or _FOOTER.match(row.user["id"])):
+                row.fault = f"{row.user['id'][:60]!r} stands alone, like a note or a total; remove the row"
+            yield row
+
+    def _json_rows(self, lines: Iterator[str]) -> Iterator[Row]:
+        @lru_cache(maxsize=64)
+        def columns_of(keys: tuple[str, ...]) -> Columns:
+            return Columns(keys, self._renamed)
+
+        def read(line: str) -> dict[str, Any]:
+            if len(line) > LONGEST_ROW:
+                raise ValueError(TOO_LONG)
+            if UNDECODED in line:
+                raise ValueError(self._undecoded())
+            fields = json.loads(line.rstrip().removesuffix(","))
+            if not isinstance(fields, dict):
+                raise ValueError("it is not a JSON object")
+            if isinstance(fields.get("attributes"), dict):
+                fields |= {ATTRIBUTE + name: value for name, value in fields.pop("attributes").items()}
+            if len(fields) > MOST_COLUMNS:
+                raise ValueError(f"it has over {MOST_COLUMNS:,} keys")
+            values = [value.strip() if isinstance(value, str) else value for value in fields.values()]
+            return columns_of(tuple(fields)).user(values)
+
+        for number, line in enumerate(lines, 1):
+            if not clean(line):
+                continue
+            row = Row(number, [line.strip()], {})
+            try:
+                row.user = read(line)
+            except json.JSONDecodeError as error:
+                row.fault = f"it is not JSON: {error.msg}, at character {error.pos + 1}"
+            except RecursionError:
+                row.fault = "it is nested too deeply"
+            except (ValueError, Unreadable) as error:
+                row.fault = str(error)
+            yield row
+
+    def _undecoded(self) -> str:
+        return (
+            f"it has a character that is lost, or is not {self.text.encoding.replace('_', '-').upper()};"
+            " retype it, or name the file's encoding, as in --encoding cp1252"
+        )

@@ -1,0 +1,35 @@
+"""Writing CSV that a spreadsheet cannot run, and that imports again."""
+
+import csv
+import json
+import tempfile
+from collections.abc import Iterable
+from typing import IO, Any
+
+from notifyd.spreadsheets.cells import as_cell, guard
+from notifyd.spreadsheets.columns import ATTRIBUTE, FIELDS, known_as, target_of
+
+
+def write_row(file: IO[str], values: Iterable[object]) -> None:
+    csv.writer(file).writerow(guard(as_cell(value)) for value in values)
+
+
+def write_users(file: IO[str], users: Iterable[dict[str, Any]]) -> None:
+    """Users as the API shows them. They wait on disk, since the header must name every attribute."""
+    names: dict[str, None] = {}
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as waiting:
+        for user in users:
+            names |= dict.fromkeys(user["attributes"])
+            print(json.dumps(user), file=waiting)
+        write_row(file, [*FIELDS, *map(_heading, names)])
+        waiting.seek(0)
+        for user in map(json.loads, waiting):
+            if quiet := user["quiet_hours"]:
+                user["quiet_hours"] = f"{quiet['start']}-{quiet['end']}"
+            write_row(file, [*map(user.get, FIELDS), *map(user["attributes"].get, names)])
+
+
+def _heading(attribute: str) -> str:
+    """The plain name, where an import would read it back as the same attribute and nothing else."""
+    exact = ATTRIBUTE + attribute
+    return attribute if target_of(attribute) == exact and not known_as(attribute) else exact
