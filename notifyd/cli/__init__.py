@@ -24,6 +24,8 @@ COMMANDS = (
     "queue",
     "dlq",
     "users",
+    "lists",
+    "campaign",
     "suppressions",
     "templates",
     "reload",

@@ -6,12 +6,17 @@ from notifyd import wording
 from notifyd.cli import options
 from notifyd.cli.client import Client, Json
 from notifyd.cli.output import local_time, print_json, print_table, say
+from notifyd.cli.workers import workers
 from notifyd.units import format_duration
 
 COUNTS = ("queued", "sending", "sent", "delivered", "failed", "dlq")
 
 
-@click.group(invoke_without_command=True, short_help="Show what waits, and how the providers are doing.")
+@click.group(
+    commands=[workers],
+    invoke_without_command=True,
+    short_help="Show what waits, and how the providers are doing.",
+)
 @options.json_option
 @click.pass_context
 def queue(context: click.Context, as_json: bool) -> None:

@@ -10,13 +10,15 @@ from notifyd.cli.client import Client, Json, Refused, given, route
 from notifyd.cli.consent import preferences, resubscribe, unsubscribe
 from notifyd.cli.output import local_time, print_fields, print_json, print_table, say
 from notifyd.cli.status import short_address
+from notifyd.cli.user_export import export_users
+from notifyd.cli.user_import import import_users
 from notifyd.vocabulary import PLATFORMS
 
 id_argument = click.argument("user_id", metavar="ID")
 
 
 @click.group(
-    commands=[preferences, unsubscribe, resubscribe],
+    commands=[preferences, unsubscribe, resubscribe, import_users, export_users],
     short_help="Manage users, their devices and their choices.",
 )
 def users() -> None:

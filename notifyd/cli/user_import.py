@@ -1,0 +1,213 @@
+"""`notifyd users import`."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+import click
+
+from notifyd.cli import options
+from notifyd.cli.client import Client, Json, Refused, given
+from notifyd.cli.exits import Exit, Stop
+from notifyd.cli.output import complain, counted, is_watched, print_json, say
+from notifyd.cli.progress import Progress
+from notifyd.cli.user_export import written_to
+from notifyd.spreadsheets import Unreadable
+from notifyd.spreadsheets.columns import ATTRIBUTE, ERROR_COLUMNS
+from notifyd.spreadsheets.reading import Row, UserFile
+from notifyd.spreadsheets.writing import write_row
+
+BATCH_ROWS = 1000
+BATCH_BYTES = 512 * 1024  # within what a proxy allows by default
+FAULTS_SHOWN = 20  # where a file gets them all
+_ABOUT_CONSENT = re.compile("unsubscribe|opt(ed)?_?out|do_not_")
+
+
+def encoding_name(text: str) -> str:
+    try:
+        b"-".decode(text, "replace")
+    except (LookupError, ValueError):
+        raise ValueError("use a name such as utf-8, cp1252 or shift_jis") from None
+    return text
+
+
+def renaming(text: str) -> tuple[str, str]:
+    heading, equals, name = text.rpartition("=")
+    if not equals:
+        raise ValueError('use HEADING=NAME, such as "Work email=email"')
+    return heading, name
+
+
+@click.command("import", short_help="Add and update users from CSV, TSV or JSON Lines.")
+@click.argument("file", type=click.File("rb"))
+@click.option("--list", "list_name", metavar="NAME", help="Also add them to this list, which is made if new.")
+@click.option("--dry-run", is_flag=True, help="Check and count, and change nothing.")
+@click.option("--opted-out", is_flag=True, help="They have unsubscribed from everything.")
+@click.option("--opted-in", metavar="CATEGORY", help="They have agreed to this. It undoes no opt-out.")
+@click.option(
+    "--errors", type=click.Path(dir_okay=False, path_type=Path), help="Write the bad rows here, to be mended."
+)
+@click.option(
+    "--column",
+    "renamed",
+    type=renaming,
+    multiple=True,
+    metavar="HEADING=NAME",
+    help="Read a column as if it had this name; with none, leave it out.",
+)
+@click.option("--encoding", type=encoding_name, metavar="NAME", help="If not UTF-8, UTF-16 or Windows-1252.")
+@click.option(
+    "--timeout", type=options.duration, default="60s", help="How long to try to reach the daemon: 60s."
+)
+@options.json_option
+def import_users(
+    file: IO[bytes],
+    list_name: str | None,
+    dry_run: bool,
+    opted_out: bool,
+    opted_in: str | None,
+    errors: Path | None,
+    renamed: tuple[tuple[str, str], ...],
+    encoding: str | None,
+    timeout: float,
+    as_json: bool,
+) -> None:
+    """Add and update users from FILE, or from stdin for -. It is safe to run again.
+
+    Columns for id, email, phone, name, locale and timezone are known by their headings; the others become
+    attributes. A row without an id finds its user by address. Exits with 65 if any row was bad.
+
+    \b
+    Examples:
+      notifyd users import customers.csv --list customers --dry-run
+      notifyd users import customers.csv --list customers --errors bad.csv
+      notifyd users import unsubscribed.csv --opted-out
+    """
+    if opted_out and opted_in:
+        raise click.UsageError("give --opted-out or --opted-in, not both")
+    status = os.fstat(file.fileno())
+    if errors and errors.exists() and os.path.samestat(status, errors.stat()):
+        raise click.UsageError("--errors would overwrite the file that is being imported")
+    try:
+        source = UserFile(file, encoding, dict(renamed))
+    except Unreadable as error:
+        raise Stop(Exit.REFUSED, f"cannot import {file.name}: {error}") from None
+    _say_how_it_is_read(source, is_guess=not encoding, in_full=dry_run or is_watched(), opted_out=opted_out)
+
+    asked = given(list=list_name, dry_run=dry_run, opted_out=opted_out, opted_in=opted_in)
+    job = Job(asked, timeout)
+    job.send([])  # makes the list, and has a wrong option refused before anything is written
+    with ExitStack() as stack:
+        progress = stack.enter_context(Progress())
+        is_table = source.columns is not None
+        bad_file = stack.enter_context(written_to(errors, for_spreadsheet=is_table)) if errors else None
+        if bad_file and source.columns:
+            write_row(bad_file, [*ERROR_COLUMNS, *source.columns.headings])
+        for batch in _batches(source.rows):
+            try:
+                job.send([row for row in batch if not row.fault])
+            except Stop as stop:
+                stop.message += f". The import stopped at row {batch[0].number:,}; it is safe to run again"
+                raise
+            for row in (row for row in batch if row.fault):
+                job.totals["bad"] += 1
+                if bad_file:
+                    _write_bad_row(bad_file, row, is_table)
+                if not bad_file or job.totals["bad"] <= FAULTS_SHOWN:
+                    progress.clear()
+                    complain(f"row {row.number}: {row.fault}")
+            share = min(source.text.bytes_read / status.st_size, 1) if status.st_size else None
+            progress.show(batch[-1].number, share, counted(batch[-1].number, "row"))
+    _report(job.totals, asked, errors, as_json)
+
+
+class Job:
+    def __init__(self, asked: Json, patience: float) -> None:
+        self.totals = Counter(created=0, updated=0, kept_opted_out=0, bad=0)
+        self._client = Client()
+        self._asked = asked
+        self._patience = patience
+
+    def send(self, rows: list[Row]) -> None:
+        """Count the good rows, and give each bad one its fault."""
+        body = self._asked | {"users": [row.user for row in rows]}
+        try:
+            reply = self._client.persist("POST", "/users/import", body, self._patience)
+        except Refused as refusal:
+            if not rows or refusal.problem["code"] not in ("too_large", "invalid_json"):
+                raise
+            if len(rows) == 1:
+                rows[0].fault = refusal.message
+            else:  # one row has spoilt the whole request
+                self.send(rows[: len(rows) // 2])
+                self.send(rows[len(rows) // 2 :])
+            return
+        for error in reply.pop("errors"):
+            rows[error["index"]].fault = error["detail"]
+        self.totals.update(reply)
+
+
+def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    batch: list[Row] = []
+    size = 0
+    for row in rows:
+        try:
+            size += len(json.dumps(row.user, ensure_ascii=False).encode()) if row.user else 0
+        except UnicodeEncodeError:
+            row.fault = "it holds half of a surrogate pair, which is no character"
+        except RecursionError:
+            row.fault = "it is nested too deeply"
+        if row.fault:
+            size += sum(map(len, row.cells))
+        batch.append(row)
+        if len(batch) == BATCH_ROWS or size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _write_bad_row(file: IO[str], row: Row, is_table: bool) -> None:
+    if is_table:
+        write_row(file, [row.number, row.fault, *row.cells])
+    else:  # the line may not be JSON, so the two keys are put in as text
+        start = json.dumps(dict(zip(ERROR_COLUMNS, (row.number, row.fault), strict=True)))
+        file.write(f"{start[:-1]}, {row.cells[0].removeprefix('{')}\n")
+
+
+def _say_how_it_is_read(source: UserFile, *, is_guess: bool, in_full: bool, opted_out: bool) -> None:
+    if is_guess and not source.text.encoding.startswith("utf"):
+        complain("the file is not UTF-8, so it is read as Windows-1252; if that is wrong, give --encoding")
+    if source.header_row > 1:
+        complain(f"the header is in row {source.header_row}; what is above it is left out")
+    if source.columns is None:
+        return
+    for number, (heading, target) in enumerate(
+        zip(source.columns.headings, source.columns.targets, strict=True), 1
+    ):
+        if in_full:
+            say(f"{heading or number} -> {f'user.{target}' if target else 'left out'}", indent="  ", err=True)
+        elif not (target or any(map(str.isalnum, heading))):
+            complain(f"column {number} has no name, so it is left out")
+        if target and target.startswith(ATTRIBUTE) and _ABOUT_CONSENT.search(target) and not opted_out:
+            complain(f"{heading!r} is only an attribute; import those who have left with --opted-out")
+
+
+def _report(totals: Counter[str], asked: Json, errors: Path | None, as_json: bool) -> None:
+    if as_json:
+        print_json(totals)
+    else:
+        users = counted(totals["created"] + totals["updated"], "user")
+        into = f" into {asked['list']}" if "list" in asked else ""
+        verb = "Would import" if asked["dry_run"] else "Imported"
+        say(f"{verb} {users}{into}: {totals['created']:,} new, {totals['updated']:,} already known.")
+        if totals["kept_opted_out"]:
+            say(f"Not opted in, as they had unsubscribed: {totals['kept_opted_out']:,}.")
+    if totals["bad"]:
+        where = f"see {errors}" if errors else "--errors FILE saves them"
+        raise Stop(Exit.REFUSED, f"{counted(totals['bad'], 'bad row')} left out; {where}")

@@ -1,0 +1,176 @@
+"""The commands for import, export, lists, campaigns and pools, as real processes."""
+
+import csv
+import io
+import json
+import os
+import pty
+from contextlib import suppress
+
+from tests.bulk.helpers import add_list, address, all_users, launch, people, run, spawn, user_id
+from tests.engine.helpers import HOUR, REFUSED, Answer, later
+
+START = ("campaign", "start", "--template", "news", "--list", "all", "--category", "marketing")
+
+
+def table(text):
+    return list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff"), newline="")))
+
+
+async def test_a_european_spreadsheet_gives_one_user_however_often_it_is_imported(start):
+    notifyd, content = await start(), "\ufeffEmail;Name\r\n a@example.com ;Zoë\r\n\r\n".encode()
+    for said in ("1 new, 0 already known", "0 new, 1 already known"):
+        ran = await run(notifyd, "users", "import", "-", "--list", "all", stdin=content)
+        assert (ran.code, ran.out, ran.err) == (0, f"Imported 1 user into all: {said}.\n", "")
+    assert [(user["email"], user["name"]) for user in await all_users(notifyd)] == [("a@example.com", "Zoë")]
+
+
+async def test_bad_phones_are_named_by_row_and_saved_in_a_file_that_imports_once_mended(start, tmp_path):
+    notifyd, bad = await start(), tmp_path / "bad.csv"
+    content = b"id,phone\n1,+1 (202) 555-0143\n2,12025550144\n3,1.20256E+10\n"
+    ran = await run(notifyd, "users", "import", "-", "--errors", bad, stdin=content)
+    assert ran.code == 65
+    assert "row 3: phone: '12025550144' has no country code" in ran.err
+    assert "row 4: phone: '1.20256E+10' is a number that a spreadsheet has rounded" in ran.err
+    assert [row["import_row"] for row in table(bad.read_text())] == ["3", "4"]
+
+    notifyd.tables["server"]["default_region"] = "US"
+    await notifyd.restart()
+    ran = await run(notifyd, "users", "import", bad, "--json")
+    assert json.loads(ran.out) == {"created": 1, "updated": 0, "kept_opted_out": 0, "bad": 1}
+    found = [(user["phone"], user["attributes"]) for user in await all_users(notifyd)]
+    assert found == [("+12025550143", {}), ("+12025550144", {})]
+
+
+async def test_a_row_that_would_spoil_its_request_fails_alone(start):
+    notifyd = await start()
+    odd = [
+        '"a": 1e999',
+        '"a": "\\ud800"',
+        f'"a": {"[" * 300}{"]" * 300}',
+        f'"a": "{"x" * 300_000}"',
+        '"a": 1',
+    ]
+    content = "\n".join(f'{{"id": {n}, {text}}}' for n, text in enumerate(odd, 1))
+    ran = await run(notifyd, "users", "import", "-", stdin=content.encode())
+    assert [line.split(":")[1] for line in ran.err.splitlines()[:-1]] == [f" row {n}" for n in (1, 2, 3, 4)]
+    assert [user["id"] for user in await all_users(notifyd)] == ["5"]
+
+
+async def test_on_a_terminal_a_dry_run_shows_the_columns_and_a_bar_and_changes_nothing(start, tmp_path):
+    notifyd, path = await start(), tmp_path / "users.csv"
+    path.write_bytes("Mail,Plan\na@example.com,Élite\n".encode("cp1252"))
+    screen, terminal = pty.openpty()
+    process = await spawn(notifyd, "users", "import", path, "--dry-run", "--list", "all", stderr=terminal)
+    out, _ = await process.communicate()
+    os.close(terminal)
+    shown = b""
+    with open(screen, "rb", buffering=0) as file, suppress(OSError):  # noqa: PTH123
+        while chunk := file.read(1000):
+            shown += chunk
+    assert all(
+        text in shown for text in (b"Windows-1252", b"Plan -> user.attributes.plan", b"#] 100% 2 rows")
+    )
+    assert out.startswith(b"Would import 1 user") and await all_users(notifyd) == []
+
+
+async def test_consent_comes_over_from_a_previous_tool(bulk):
+    notifyd = await bulk()
+    await run(notifyd, "users", "import", "-", "--opted-out", stdin=b"a@example.com\n")
+    ran = await run(
+        notifyd, "users", "import", "-", "--opted-in", "offers", stdin=b"a@example.com\nb@example.com"
+    )
+    assert "had unsubscribed: 1." in ran.out
+    for user, status in zip(await all_users(notifyd), ("suppressed", "queued"), strict=True):
+        assert (await notifyd.try_send(user_id=user["id"], category="offers"))["status"] == status
+
+
+async def test_an_export_runs_no_formula_and_imports_to_the_same_users(start, tmp_path):
+    notifyd, path = await start(), tmp_path / "users.csv"
+    attributes = {
+        "note": "@a;=1+1\n-b",
+        "firstName": "'=x",
+        "email": "old",
+        "first_name": "Zoë",
+        "plan": "007",
+    }
+    quiet = {"start": "22:00", "end": "07:00"}
+    await notifyd.add_user("-1", name='=HYPERLINK("x")', phone="+12025550143", quiet_hours=quiet)
+    await notifyd.add_user("u2", locale="pt-BR", timezone="Europe/Berlin", attributes=attributes)
+    before = await all_users(notifyd)
+    assert (await run(notifyd, "users", "export", "-o", path)).code == 0
+    as_json = (await run(notifyd, "users", "export", "--json")).out
+    assert not any(cell.startswith(tuple("=+-@")) for row in table(path.read_text()) for cell in row.values())
+
+    for content in (path.read_bytes(), as_json.encode()):
+        for user in before:
+            await notifyd.delete(f"users/{user['id']}")
+        assert (await run(notifyd, "users", "import", "-", stdin=content)).code == 0
+        assert await all_users(notifyd) == before
+
+
+async def test_an_export_has_every_page(start):
+    notifyd = await start()
+    await add_list(notifyd, people(1000))
+    await add_list(notifyd, people(1, first=1000, attributes={"late": "yes"}))
+    rows = table((await run(notifyd, "users", "export", "--list", "all")).out)
+    assert [row["id"] for row in rows] == [*map(user_id, range(1001))] and rows[-1]["late"] == "yes"
+
+
+async def test_lists_and_pools(bulk):
+    notifyd = await bulk()
+    await add_list(notifyd, people(2))
+    for arguments, said in (
+        (("lists", "create", "vip"), "vip has 0 members."),
+        (("lists", "add", "vip", user_id(0), user_id(1)), "vip has 2 members."),
+        (("lists", "remove", "vip", user_id(0)), "vip has 1 member."),
+        (("lists", "count", "vip"), "1"),
+        (("lists", "delete", "all"), "Deleted all."),
+        (("lists", "list"), "LIST MEMBERS vip 1"),
+        (
+            ("queue", "workers", "sms", "--low", 9),
+            "LANE WORKERS BUSY sms/high 10 0 sms/normal 20 0 sms/low 9 0",
+        ),
+    ):
+        assert (await run(notifyd, *arguments)).out.split() == said.split()
+
+
+async def test_a_campaign_is_tried_watched_exported_and_replayed(bulk, mail):
+    notifyd = await bulk()
+    await add_list(notifyd, people(3, attributes={"plan": "pro"}) + people(1, first=3))
+    await notifyd.put(
+        "templates/news", {"email": {"subject": "{{ t }} {{ user.attributes.plan }}", "text": "Hi"}}
+    )
+    await notifyd.post("unsubscribe", {"user_id": user_id(2)})
+    ran = await run(notifyd, *START, "-d", "t=New", "--dry-run")
+    assert ran.code == 65 and f"({address(3)}): lacks user.attributes.plan" in ran.err
+    assert "Audience 4 Would get it 2 (2 by email) Would fail 1 Suppressed 1" in " ".join(ran.out.split())
+    assert (await run(notifyd, *START, "-d", "t=New", "--test-to", "me@example.com")).code == 0
+    await notifyd.wait_for_counts(sent=1)
+
+    mail.rule = lambda call: Answer(REFUSED.status, "=1+1") if call.sent["to"] == address(1) else None
+    ran = await run(notifyd, *START, "-d", "t=New", "--watch")
+    campaign = ran.out.split()[0]
+    assert ran.code == 69 and "1 sent, 2 dlq, 1 suppressed" in ran.out
+    rows = table((await run(notifyd, "campaign", "export", campaign)).out)
+    assert [(row["email"], row["status"]) for row in rows] == [
+        (address(n), status) for n, status in enumerate(("sent", "dlq", "suppressed", "dlq"))
+    ]
+    mail.rule = None
+    await notifyd.put("templates/news", {"email": {"subject": "{{ t }}", "text": "Hi"}})
+    assert (await run(notifyd, "campaign", "replay", campaign)).out == "Replayed 2 messages.\n"
+    ran = await run(notifyd, "campaign", "watch", campaign)
+    assert ran.code == 0 and "3 sent, 1 suppressed" in ran.out
+
+
+async def test_a_campaign_is_paused_resumed_and_cancelled(bulk, clock):
+    notifyd = await bulk()
+    await add_list(notifyd, people(3))
+    campaign = await launch(notifyd, send_at=later(clock, HOUR), name="\u202eSpring")
+    for command, status in (("pause", "paused"), ("resume", "scheduled"), ("cancel", "cancelled")):
+        assert (
+            json.loads((await run(notifyd, "campaign", command, campaign, "--json")).out)["status"] == status
+        )
+    for arguments in (("status", campaign), ("list",)):
+        ran = await run(notifyd, "campaign", *arguments)
+        assert "3 cancelled" in ran.out and "\u202e" not in ran.out

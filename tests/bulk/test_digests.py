@@ -1,0 +1,126 @@
+"""Many notifications to one person, folded into one message."""
+
+import pytest
+
+from tests.engine.helpers import GONE, assert_problem
+from tests.harness import eventually
+
+WINDOW = 900
+CATEGORIES = {"alerts": {"digest": "15m"}}
+OPS = "ops@example.com"
+
+
+@pytest.fixture
+async def notifyd(bulk):
+    return await bulk(categories=CATEGORIES)
+
+
+async def fire(notifyd, *items):
+    batch = [{"to": {"email": OPS}, "category": "alerts", **item} for item in items]
+    results = (await notifyd.post("notifications/batch", {"notifications": batch}))["results"]
+    assert [result["error"] for result in results] == [None] * len(items)
+    return [result["notification_id"] for result in results]
+
+
+def raw(subject, body="Look"):
+    return {"content": {"subject": subject, "body": body}}
+
+
+async def templated(notifyd, email, *data):
+    assert (await notifyd.put("templates/alert", {"email": email})).status < 300
+    return await fire(notifyd, *({"template_id": "alert", "data": each} for each in data))
+
+
+async def close_window(notifyd, **counts):
+    notifyd.clock.advance(WINDOW)
+    await notifyd.wait_for_counts(**counts)
+
+
+async def test_500_firings_make_one_mail_even_across_a_restart_and_their_statuses_follow(notifyd, mail):
+    ids = await fire(notifyd, *[raw("Disk full")] * 250)
+    await notifyd.restart()
+    ids += await fire(notifyd, *(raw(f"Load {n}", "x" * 3000) for n in range(250)))
+    await notifyd.wait_for(ids[0], "queued", reason="digest")
+    await close_window(notifyd, sent=1)
+
+    [call] = mail.calls
+    assert call.subject == "Disk full (+499 more)" and "Disk full (250 times)" in call.sent["body"]
+    assert all(f"== Load {n} ==" in call.sent["body"] for n in range(250))
+    views = [await notifyd.show(each) for each in (ids[0], ids[-1])]
+    assert [view["status"] for view in views] == ["sent"] * 2 and views[0]["digest_id"] == views[1][
+        "digest_id"
+    ]
+
+    await fire(notifyd, raw("Alone"))
+    await close_window(notifyd, sent=2)
+    assert (mail.calls[1].subject, mail.calls[1].sent["body"]) == ("Alone", "Look")
+
+
+async def test_a_template_gets_the_items(notifyd, mail):
+    loop = "{% for item in items %}\n- {{ item.data_centre }}\n{% endfor %}"
+    email = {"subject": "{{ count }} alerts, last {{ data_centre }}", "markdown": loop}
+    await templated(notifyd, email, *({"data_centre": f"dc{n}"} for n in range(500)))
+    await close_window(notifyd, sent=1)
+    assert mail.subjects == ["500 alerts, last dc499"]
+    assert mail.calls[0].sent["body"].count("dc") >= 500
+
+
+async def test_items_too_many_for_the_template_are_still_sent(notifyd, mail):
+    loop = "{% for item in items %}\n" + "Some words. " * 30 + "host-{{ item.n }}.\n\n{% endfor %}"
+    await templated(notifyd, {"subject": "Alerts", "markdown": loop}, *({"n": n} for n in range(500)))
+    notifyd.clock.advance(WINDOW)
+    await eventually(
+        lambda: "host-499." in "".join(call.sent["body"] for call in mail.calls), "the last item"
+    )
+
+
+@pytest.mark.parametrize(
+    "text", ["{{ tags.host }}", "{% for name, value in tags | items %}{{ value }}{% endfor %}"]
+)
+async def test_a_template_that_knows_no_items_loses_none(notifyd, mail, text):
+    data = ({"tags": {"host": host}} for host in ("first-host", "second-host"))
+    await templated(notifyd, {"subject": "Alert", "text": text}, *data)
+    await close_window(notifyd, sent=1)
+    assert "first-host" in mail.calls[0].sent["body"] and "second-host" in mail.calls[0].sent["body"]
+
+
+async def test_what_is_urgent_or_has_items_of_its_own_goes_by_itself(notifyd, mail):
+    await templated(notifyd, {"subject": "{{ items | join(' ') }}", "text": "Hi"}, {"items": ["Mug", "Tea"]})
+    await fire(notifyd, raw("Fire") | {"priority": "high"})
+    await notifyd.wait_for_counts(sent=2)
+    assert sorted(mail.subjects) == ["Fire", "Mug Tea"]
+
+
+async def test_recipients_have_digests_of_their_own_and_an_opt_out_or_bounce_shows_in_each_original(
+    notifyd, mail
+):
+    others = [raw("B") | {"to": {"email": to}} for to in ("left@example.com", "LEFT@example.com")]
+    ids = await fire(notifyd, raw("A"), raw("A"), *others)
+    await notifyd.post("unsubscribe", {"to": {"email": "left@example.com"}, "category": "alerts"})
+    mail.rule = lambda _: GONE
+    await close_window(notifyd, failed=1, suppressed=1)
+    assert [(await notifyd.show(each))["status"] for each in ids] == ["failed"] * 2 + ["suppressed"] * 2
+
+
+async def test_a_cancel_takes_one_out_and_the_last_takes_the_digest_with_it(notifyd, mail):
+    *_, wrong = ids = await fire(notifyd, raw("One"), raw("Two"), raw("Wrong"))
+    [lone] = await fire(notifyd, raw("Lone") | {"to": {"email": "other@example.com"}})
+    for each in (wrong, lone):
+        assert (await notifyd.post(f"notifications/{each}/cancel"))["status"] == "cancelled"
+    await close_window(notifyd, sent=1, cancelled=3)
+
+    assert mail.subjects == ["One (+1 more)"] and "Wrong" not in mail.calls[0].sent["body"]
+    assert_problem(await notifyd.post(f"notifications/{ids[0]}/cancel"), 409)
+
+
+async def test_a_text_that_only_just_fits_still_fits_when_folded(notifyd, sms):
+    await fire(notifyd, *[{"to": {"phone": "+12025550143"}, "content": {"body": "x" * 1530}}] * 2)
+    await close_window(notifyd, sent=1)
+    assert sms.subjects[0].endswith("x... (+1 more)")
+
+
+async def test_a_digest_keeps_its_reply_to(start, smtp):
+    notifyd = await start(providers={"relay": smtp.settings()}, categories=CATEGORIES)
+    await fire(notifyd, *[raw("Hi") | {"reply_to": "desk@example.com"}] * 2)
+    await close_window(notifyd, sent=1)
+    assert smtp.mails[0].parsed["Reply-To"] == "desk@example.com"
