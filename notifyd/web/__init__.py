@@ -2,6 +2,13 @@
 
 from aiohttp import web
 
-from notifyd.web import health, hooks, recipient
+from notifyd.web import admin, health, hooks, metrics, recipient, reference
 
-ROUTES: list[web.AbstractRouteDef] = [*health.routes, *hooks.routes, *recipient.routes]
+ROUTES: list[web.AbstractRouteDef] = [
+    *admin.routes,
+    *health.routes,
+    *hooks.routes,
+    *recipient.routes,
+    *metrics.routes,
+    *reference.routes,
+]

@@ -1,0 +1,98 @@
+"""Passes to the dashboard. A one-time link is a short pass, and a session's cookie holds a longer one."""
+
+import secrets
+from dataclasses import astuple, dataclass
+
+from notifyd.api.auth import Caller
+from notifyd.api.routing import Call, Routes
+from notifyd.core import Core
+from notifyd.store import Rank, Transaction, marks
+from notifyd.units import MINUTE, format_time
+
+routes = Routes()
+
+LINK = "dashboard link"
+LINK_LASTS = 15 * MINUTE
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """It is signed and needs no row, so it outlives a restart and is good on any node."""
+
+    id: str
+    name: str  # the API key's, or "unix:" and the user that asked on the socket
+    key_hash: str  # so that changing or removing the key ends it
+    expires_at: str
+    timezone: str
+
+
+def _holder(core: Core, name: str) -> tuple[Caller, str] | None:
+    """Who has this name by today's config, and the hash of their key."""
+    if name.startswith("unix:"):  # no key can have this name, and only an admin is given a link
+        return Caller(name, ["admin"]), ""
+    for entry in core.config.api_keys:
+        if entry.name == name:
+            key_hash = core.signer.digest("dashboard key", entry.key.get_secret_value())
+            return Caller(name, entry.scopes), key_hash.hex()
+    return None
+
+
+def issue(core: Core, purpose: str, name: str, lasts: float, timezone: str = "UTC") -> str:
+    holder = _holder(core, name)
+    assert holder, "a pass is issued only to a caller who has just been identified"
+    new = Pass(secrets.token_urlsafe(12), name, holder[1], str(int(core.clock.now() + lasts)), timezone)
+    return core.signer.sign(purpose, *astuple(new))
+
+
+async def honour(core: Core, purpose: str, token: str) -> tuple[Pass, Caller] | None:
+    """The pass and its holder, unless it is forged, out of date or spent."""
+    parts = core.signer.verify(purpose, token)
+    if not parts:
+        return None
+    shown, now = Pass(*parts), core.clock.now()
+    holder = _holder(core, shown.name)
+    if not holder or holder[1] != shown.key_hash or now >= int(shown.expires_at):
+        return None
+    return None if await marks.notes(core.db.lookups, _mark(core, shown), now) else (shown, holder[0])
+
+
+async def spend(core: Core, shown: Pass) -> bool:
+    """End a pass. False if it has been spent already, or has run out."""
+    mark, expires_at = _mark(core, shown), int(shown.expires_at)
+
+    async def store(tx: Transaction) -> bool:
+        now = core.clock.now()
+        if now >= expires_at or await marks.notes(tx, mark, now):
+            return False
+        await marks.add(tx, mark, expires_at, "")
+        return True
+
+    return await core.db.write(store, Rank.URGENT)
+
+
+def _mark(core: Core, shown: Pass) -> bytes:
+    return core.signer.digest("spent pass", shown.id)
+
+
+def link_path(core: Core, name: str) -> str:
+    return f"/admin/sign-in?token={issue(core, LINK, name, LINK_LASTS)}"
+
+
+@dataclass(slots=True)
+class SignInLink:
+    path: str  # to put after any address of the daemon
+    url: str  # at the address that it listens on: `public_url` need not lead to /admin
+    expires_at: str | None
+
+
+@routes("POST", "/admin/links", status=201)
+async def create_sign_in_link(call: Call) -> SignInLink:
+    """Make a link that signs in to the dashboard, once, within 15 minutes."""
+    path = link_path(call.core, call.caller.name)
+    host, port = call.core.config.server.listen
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return SignInLink(
+        path,
+        f"http://{f'[{host}]' if ':' in host else host}:{port}{path}",
+        format_time(call.core.clock.now() + LINK_LASTS),
+    )

@@ -1,0 +1,102 @@
+"""The dashboard's numbers: counts over time, read from counters that were written with each change."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+from notifyd.api.operations import Queue, get_queue
+from notifyd.api.routing import Call, Routes
+from notifyd.fields import Strict
+from notifyd.store import stats
+from notifyd.units import DAY, HOUR, MINUTE, format_time
+
+routes = Routes()
+
+Period = Literal["hour", "day", "month"]
+SLOTS: dict[Period, tuple[int, int]] = {"hour": (60, MINUTE), "day": (24, HOUR), "month": (30, DAY)}
+SUCCEEDED = ("sent", "delivered")
+GAVE_UP = ("failed", "dlq", "expired")  # what was suppressed or cancelled was not meant to arrive
+
+
+@dataclass(slots=True)
+class Latency:
+    """Seconds from falling due until a provider took it, estimated from a histogram."""
+
+    count: int
+    median: float | None
+    p99: float | None
+
+
+@dataclass(slots=True)
+class Slot:
+    start: str | None
+    deliveries: dict[str, dict[str, int]]  # accepted in the slot, by channel and their status now
+    success_rate: dict[str, float | None]  # by channel, from 0 to 1
+    calls: dict[str, dict[str, int]]  # by provider and result: "ok", or the class of failure
+    latency: Latency
+
+
+@dataclass(slots=True)
+class Stats:
+    period: Period
+    slot_seconds: int
+    total: Slot
+    slots: list[Slot]  # oldest first; the last is still filling
+    queue: Queue
+
+
+def success_rate(*by_status: dict[str, int]) -> float | None:
+    good = sum(counts.get(status, 0) for counts in by_status for status in SUCCEEDED)
+    bad = sum(counts.get(status, 0) for counts in by_status for status in GAVE_UP)
+    return good / (good + bad) if good + bad else None
+
+
+def _quantile(buckets: Counter[int], share: float) -> float | None:
+    bounds = (0, *stats.LATENCY_BUCKETS, stats.LATENCY_BUCKETS[-1])
+    rank = share * buckets.total()
+    for bucket, count in sorted(buckets.items()):
+        if rank <= count:
+            return round(bounds[bucket] + (bounds[bucket + 1] - bounds[bucket]) * rank / count, 4)
+        rank -= count
+    return None
+
+
+def _add_up(start: int, samples: list[tuple[list[str], int]]) -> Slot:
+    tables: dict[str, dict[str, dict[str, int]]] = {"status": {}, "calls": {}}
+    buckets = Counter[int]()
+    for (kind, *words), value in samples:
+        if kind == "latency":
+            buckets[int(words[-1])] += value
+        elif kind in tables:
+            counts = tables[kind].setdefault(words[0], {})
+            counts[words[1]] = counts.get(words[1], 0) + value
+    return Slot(
+        format_time(start),
+        tables["status"],
+        {channel: success_rate(counts) for channel, counts in tables["status"].items()},
+        tables["calls"],
+        Latency(buckets.total(), _quantile(buckets, 0.5), _quantile(buckets, 0.99)),
+    )
+
+
+class StatsQuery(Strict):
+    period: Period = "hour"
+
+
+@routes("GET", "/stats", "read")
+async def get_stats(call: Call, query: StatsQuery) -> Stats:
+    """Volume, success rate, latency and provider calls over an hour, a day or a month, and the queue now."""
+    count, length = SLOTS[query.period]
+    first = (int(call.core.clock.now()) // length - count + 1) * length
+    starts = range(first, first + count * length, length)
+    samples: defaultdict[int, list[tuple[list[str], int]]] = defaultdict(list)
+    for start, words, value in await stats.read(call.core.db.searches, length, first):
+        if value:
+            samples[start].append((words, value))
+    return Stats(
+        query.period,
+        length,
+        _add_up(first, [sample for start in starts for sample in samples[start]]),
+        [_add_up(start, samples[start]) for start in starts],
+        await get_queue(call),
+    )

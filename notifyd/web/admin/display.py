@@ -1,0 +1,97 @@
+"""Numbers, times and links as the pages write them."""
+
+import json
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from urllib.parse import urlencode
+from zoneinfo import ZoneInfo
+
+from notifyd import wording
+from notifyd.api.views import DeliveryView
+from notifyd.units import DAY, HOUR, MINUTE, format_time
+
+CHANNELS = {"email": "Email", "sms": "SMS", "push": "Push", "callback": "Callback"}
+# The colour of a status, an event, a campaign's state or a breaker's. Any other is grey.
+TONES = {
+    **dict.fromkeys(("sent", "delivered", "finished", "closed"), "good"),
+    **dict.fromkeys(("queued", "sending", "running", "scheduled", "fixed", "replayed"), "busy"),
+    **dict.fromkeys(("expired", "paused", "half_open", "attempt_failed", "interrupted", "waited"), "warn"),
+    **dict.fromkeys(("failed", "dlq", "open"), "bad"),
+}
+
+
+def link(page: str, /, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value})
+    return (page or "./") + (f"?{given}" if given else "")
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def percent(share: float | None) -> str:
+    """Never 100% while anything is missing."""
+    if share is None:
+        return "–"
+    return f"{100 if share >= 1 else min(round(share * 100, 1), 99.9):g}%"
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return "–"
+    for unit, size in (("d", DAY), ("h", HOUR), ("min", MINUTE), ("s", 1)):
+        if value >= size:
+            return f"{round(value / size, 1):g} {unit}"
+    return f"{value * 1000:.3g} ms" if value else "0"
+
+
+def moment(when: str | float, zone: ZoneInfo) -> datetime:
+    if isinstance(when, str):
+        return datetime.fromisoformat(when).astimezone(zone)
+    return datetime.fromtimestamp(when, zone)
+
+
+@dataclass(frozen=True, slots=True)
+class Times:
+    """Times in the zone of the browser that signed in."""
+
+    zone: ZoneInfo
+    now: float
+
+    def __call__(self, when: str | float) -> str:
+        """With the date unless it is today's, and the year unless it is this one."""
+        then, today = moment(when, self.zone), moment(self.now, self.zone)
+        if then.date() == today.date():
+            return f"{then:%H:%M:%S}"
+        return f"{then:%-d %b %H:%M:%S}" if then.year == today.year else f"{then:%-d %b %Y %H:%M}"
+
+    def exact(self, when: str | float | None = None) -> str | None:
+        return when if isinstance(when, str) else format_time(when or self.now)
+
+    def story(self, delivery: DeliveryView) -> list[tuple[str | None, str, str]]:
+        """(time, tone, sentence) for each event."""
+        return [
+            (event.at, TONES.get(event.event, ""), wording.describe_event(asdict(event), self))
+            for event in delivery.history
+        ]
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def sentence(clause: str) -> str:
+    return clause[:1].upper() + clause[1:] + ("" if clause.endswith((".", "?")) else ".")
+
+
+HELPERS = {
+    "CHANNELS": CHANNELS,
+    "TONES": TONES,
+    "STATUSES": wording.STATUSES,
+    "because": wording.explain_reason,
+    **{helper.__name__: helper for helper in (link, number, counted, percent, seconds, as_json, sentence)},
+}

@@ -1,0 +1,65 @@
+"""The one way in to every page: session, CSRF token and scope are checked here."""
+
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+
+from notifyd.api import bodies
+from notifyd.api.routing import SERVICES, Call
+from notifyd.errors import Refusal
+from notifyd.intake.request import KB
+from notifyd.web.admin import campaigns, dead_letters, messages, overview, people, previews, sessions
+from notifyd.web.admin.display import link
+from notifyd.web.admin.visit import Visit, redirect, show_page
+
+PAGES = {
+    route: handler
+    for module in (overview, messages, dead_letters, campaigns, people, previews)
+    for route, handler in module.pages.items()
+}
+SIGN_IN_LIMIT = 16 * KB
+MOST_FIELDS = 50
+
+
+async def answer(request: web.Request, page: str) -> web.Response:
+    services, method = request.app[SERVICES], "POST" if request.method == "POST" else "GET"
+    visit = None
+    try:
+        if page == "sign-in":
+            fields = await _read_fields(request, SIGN_IN_LIMIT)
+            return await (sessions.sign_in if method == "POST" else sessions.ask)(request, fields)
+        if not (found := await sessions.current(request)):
+            wanted = link(page, **await _read_fields(request, 0)) if page and method == "GET" else None
+            return redirect(link("sign-in", next=wanted))
+        session, caller = found
+        visit = Visit(Call(services, services.core, caller, request, 200), session, {})
+        visit.fields = await _read_fields(request, bodies.USUAL_LIMIT)
+        if method == "POST":
+            sessions.check_form(visit.fields, visit.csrf_token)
+            if page == "sign-out":
+                return await sessions.sign_out(visit)
+            if not caller.may("admin"):
+                raise Refusal(
+                    "forbidden", f"the key {caller.name} may only look; acting takes the scope admin"
+                )
+        if (method, page) not in PAGES:
+            raise Refusal("not_found", "there is no such page")
+        return await PAGES[method, page](visit)
+    except Refusal as refusal:
+        if visit:
+            return visit.show("refusal", refusal.status, refusal=refusal)
+        return show_page("turned_away", {"refusal": refusal}, refusal.status)
+
+
+async def _read_fields(request: web.Request, limit: int) -> dict[str, str]:
+    if request.method == "POST":
+        encoded = bytes(await bodies.read_bytes(request, limit))
+    else:
+        encoded = request.rel_url.raw_query_string.encode(errors="replace")
+    try:
+        pairs = parse_qsl(
+            encoded.decode(), keep_blank_values=True, errors="strict", max_num_fields=MOST_FIELDS
+        )
+    except ValueError:
+        raise Refusal("invalid_request", f"send at most {MOST_FIELDS} fields, as UTF-8") from None
+    return {name: value.replace("\r\n", "\n") for name, value in pairs}

@@ -1,0 +1,93 @@
+"""What a page's handler works with: one request by someone who has signed in."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from aiohttp import web
+
+from notifyd.api import bodies
+from notifyd.api.bodies import ModelT
+from notifyd.api.routing import Call
+from notifyd.api.sign_in import Pass
+from notifyd.core import Core
+from notifyd.fields import Strict
+from notifyd.intake.request import Key
+from notifyd.providers.sandbox import Sandbox
+from notifyd.web.admin import display
+from notifyd.web.admin.display import link
+from notifyd.web.pages import SAFETY_HEADERS, render_page
+
+NOTICE = "dashboard notice"
+
+
+class _Subject(Strict):
+    id: Key
+
+
+def show_page(name: str, values: Mapping[str, Any], status: int = 200) -> web.Response:
+    return render_page(
+        f"admin/html/{name}.html",
+        {**display.HELPERS, **values},
+        status=status,
+        styles=["admin/static/admin.css"],
+        script="admin/static/admin.js",
+        policy={"connect-src": "'self'", "frame-src": "'self'"},
+    )
+
+
+def redirect(target: str) -> web.Response:
+    return web.Response(status=303, headers={**SAFETY_HEADERS, "Location": target})
+
+
+@dataclass(slots=True)
+class Visit:
+    call: Call  # for the API's handlers, which do the work
+    session: Pass
+    fields: dict[str, str]  # the query's, or the posted form's
+
+    @property
+    def core(self) -> Core:
+        return self.call.core
+
+    @property
+    def csrf_token(self) -> str:
+        return self.core.signer.digest("dashboard form", self.session.id).hex()
+
+    @property
+    def id(self) -> str:
+        """Of what the page or form is about."""
+        return self.read(_Subject).id
+
+    def read(self, model: type[ModelT]) -> ModelT:
+        """The fields that the model has, checked by it. One left empty counts as not given."""
+        given = {name: value for name, value in self.fields.items() if value and name in model.model_fields}
+        return bodies.validate(model, given)
+
+    def show(self, page: str, status: int = 200, /, **values: Any) -> web.Response:
+        shared = {
+            "fields": self.fields,
+            "caller": self.call.caller.name,
+            "may_act": self.call.caller.may("admin"),
+            "csrf_token": self.csrf_token,
+            "notice": self.core.signer.verify(NOTICE, self.fields.get("notice", "")),
+            "is_sensitive": lambda message: self.core.config.category(message.category).sensitive,
+            "has_sandbox": any(isinstance(each, Sandbox) for each in self.core.providers.values()),
+            "times": display.Times(ZoneInfo(self.session.timezone), self.core.clock.now()),
+        }
+        return show_page(page, shared | values, status)
+
+    def done(self, words: str, page: str, tone: str = "good", **query: object) -> web.Response:
+        """Go to a page that says what happened. The words are signed, so no link can put others there."""
+        return redirect(link(page, **query, notice=self.core.signer.sign(NOTICE, tone, words)))
+
+
+Handler = Callable[[Visit], Awaitable[web.Response]]
+
+
+class Pages(dict[tuple[str, str], Handler]):
+    """Handlers by method and name. A GET needs the scope `read`; a POST needs `admin` and the CSRF token."""
+
+    def __call__(self, method: str, name: str) -> Callable[[Handler], Handler]:
+        return lambda handler: self.setdefault((method, name), handler)
