@@ -189,6 +189,7 @@ CREATE INDEX deliveries_by_campaign ON deliveries (campaign_seq, status) WHERE c
 CREATE INDEX deliveries_ready ON deliveries (lane, next_attempt_at) WHERE head = 1 AND status = 'queued';
 CREATE INDEX deliveries_in_line ON deliveries (line, head DESC, due_at) WHERE status IN ('queued', 'sending');
 CREATE INDEX deliveries_by_due ON deliveries (lane, due_at) WHERE status = 'queued';
+CREATE INDEX deliveries_falling_back ON deliveries (due_at) WHERE status = 'queued' AND reason = 'fallback';
 CREATE INDEX deliveries_expiring ON deliveries (expires_at) WHERE status = 'queued' AND expires_at IS NOT NULL;
 
 -- An attachment, stored in steps before its notification is. It goes at `discard_at`; null keeps it.

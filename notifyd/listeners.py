@@ -21,8 +21,9 @@ async def listen(runner: web.AppRunner, server: Server, cleanup: ExitStack) -> s
         host, port = server.listen
         try:
             await web.TCPSite(runner, host, port, backlog=BACKLOG).start()
-        except OSError as error:
-            raise StartError(f"server.listen: cannot listen on {host}:{port}: {error.strerror}") from None
+        except (OSError, UnicodeError) as error:
+            problem = getattr(error, "strerror", "that is not a host name")
+            raise StartError(f"server.listen: cannot listen on {host}:{port}: {problem}") from None
     if all(each.family != socket.AF_UNIX for each in passed):
         passed.append(_bind(server.socket_path))
         cleanup.callback(server.socket_path.unlink, missing_ok=True)

@@ -45,16 +45,14 @@ def render(
 ) -> Rendered:
     """Raises Refusal if the template cannot be rendered from this data."""
     person = user or User("")
-    attributes = load(person.attributes)
     variables = {
-        **attributes,  # user.plan is short for user.attributes.plan
         "id": person.id,
         "name": person.name or "",
         "email": person.email or "",
         "phone": person.phone or "",
         "locale": person.locale or "",
         "timezone": person.timezone or "",
-        "attributes": attributes,
+        "attributes": load(person.attributes),
     }
     context = Context(
         data=data,
@@ -96,7 +94,9 @@ def compose(
 
     items = body.get("items")
     if items and entry and digests.takes_items(entry):
-        text = text_of({"data": digests.variables(items) | body.get("data", {})}, leave_url)
+        text = digests.render_items(
+            channel, items, lambda data: text_of({"data": data | body.get("data", {})}, leave_url)
+        )
     elif items and len(items) > 1 and not content:
         text = digests.fold(channel, [text_of(item, None) for item in items])
     else:

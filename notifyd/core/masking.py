@@ -13,6 +13,12 @@ _PLAIN_WORD = re.compile(r"\(?([A-Za-z][a-z']*)[.,:;)]*")
 _ERROR_NUMBER = re.compile(r"\(?(\d{1,5})[.,:;)]*")
 
 
+def keep_status(words: str) -> str:
+    """For a sensitive message that has been wiped: any other word could be its code."""
+    status = _STATUS.search(words)
+    return status[0] if status else ""
+
+
 def keep_plain_words(words: str, secret: str | None = None) -> str:
     """For a sensitive message: keep the status and ordinary words, and nothing that could be a code or a link.
 

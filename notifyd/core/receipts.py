@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from notifyd.core import consent, outbox
 from notifyd.core.context import Core
-from notifyd.core.masking import keep_plain_words
+from notifyd.core.masking import keep_plain_words, keep_status
 from notifyd.model import Choice, Delivery, dump, load
 from notifyd.policy.statuses import receipt_advances
 from notifyd.providers.base import Receipt
@@ -30,7 +30,7 @@ async def apply(core: Core, tx: Transaction, provider: str, receipt: Receipt) ->
     if delivery is None and receipt.provider_ref and not receipt.delivery_id:
         # It may have overtaken the vendor's answer to the call, which is where we learn the reference.
         key = core.signer.digest("early receipt", provider, receipt.provider_ref)
-        early = {**asdict(receipt), "words": keep_plain_words(receipt.words[:500]), "address": None}
+        early = {**asdict(receipt), "words": keep_status(receipt.words[:500]), "address": None}
         await marks.add(tx, key, core.clock.now() + EARLY_KEPT_FOR, dump(early))
     await _act(core, tx, provider, receipt, delivery)
 
@@ -87,7 +87,7 @@ async def _act(
     words = " ".join(receipt.words[:500].split())
     notification = await notifications.get(tx, delivery.notification_seq) if delivery else None
     if not notification or notification.sensitive:
-        words = keep_plain_words(words)
+        words = keep_status(words) if notification else keep_plain_words(words)
     # The vendor's word first: the delivery's address may have been changed for a later attempt.
     address = receipt.address or (delivery and delivery.address)
 

@@ -62,7 +62,7 @@ async def recover(core: Core, tx: Transaction) -> None:
         delivery.note(core.clock.now(), "interrupted", provider=delivery.provider, detail=delivery.last_error)
         await _follow(core, tx, delivery, retries.after_crash(delivery, core.clock.now()))
     # Steps of a fallback that all fell due during the stop still go one at a time: moving one moves the next.
-    for step in await deliveries.overdue(tx, fallback.WAITING, started_at):
+    for step in await deliveries.overdue_fallback_steps(tx, started_at):
         if step.due_at < started_at:
             await outbox.reschedule(core, tx, step, fallback.WAITING, started_at)
     if interrupted:

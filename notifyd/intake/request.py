@@ -77,6 +77,10 @@ def check_data(data: dict[str, Any] | None, field: str) -> None:
     text = to_json(data, inf_nan_mode="constants")
     if len(text) > MOST_DATA_BYTES:
         raise Refusal("too_large", f"{field}: is over the limit of {MOST_DATA_BYTES // KB} KB", field=field)
+    if b"Infinity" in text and text != to_json(data, inf_nan_mode="null"):
+        raise Refusal(
+            "invalid_request", f"{field}: holds a number too large for JSON; send it as text", field=field
+        )
     if text.count(b"{") + text.count(b"[") <= MOST_DATA_LEVELS:
         return
     level: list[Any] = [data]

@@ -175,8 +175,9 @@ async def first_to_expire(db: Reader, limit: int) -> list[Delivery]:
     return await where(db, f"seq IN ({soonest} LIMIT ?) ORDER BY expires_at", (limit,))
 
 
-async def overdue(db: Reader, reason: str, now: float) -> list[Delivery]:
-    return await where(db, "status = 'queued' AND reason = ? AND due_at < ? ORDER BY +seq", (reason, now))
+async def overdue_fallback_steps(db: Reader, now: float) -> list[Delivery]:
+    steps = "SELECT seq FROM deliveries INDEXED BY deliveries_falling_back WHERE status = 'queued' AND reason = 'fallback'"
+    return await where(db, f"seq IN ({steps} AND due_at < ?) ORDER BY seq", (now,))
 
 
 async def sending(db: Reader) -> list[Delivery]:

@@ -1,0 +1,57 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock --editable
+
+.PHONY: run test test-postgres test-packaged lint format torture bench binary deb lock clean
+
+run: .venv/.runnable  ## a daemon for trying things out, which sends nothing
+	$(BIN)/notifyd serve --dev
+
+test: .venv/.testable
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not packaged" $(ARGS)
+
+test-postgres: .venv/.testable  ## the store's and the promises' tests again, on PostgreSQL
+	$(BIN)/pytest -q -n 2 --dist worksteal --store postgres $(ARGS)
+
+test-packaged: deb .venv/.testable
+	$(BIN)/pytest -q -m packaged tests/packaging $(ARGS)
+
+lint: .venv/.testable
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.testable
+	$(BIN)/ruff check --fix --quiet . ; $(BIN)/ruff format .
+
+torture: .venv/.testable  ## see docs/torture.md
+	$(BIN)/python -m tests.torture $(ARGS)
+
+bench: .venv/.testable  ## see docs/performance.md
+	bench/install
+	$(BIN)/python -m bench $(ARGS)
+
+binary:
+	packaging/build-binary
+
+deb: binary
+	packaging/build-deb
+
+lock: .venv/.testable  ## after a change to the dependencies in pyproject.toml
+	$(BIN)/uv pip compile --quiet --all-extras --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml --output-file requirements.lock
+
+clean:
+	rm -rf .venv .tools dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.runnable: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+.venv/.testable: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) ".[dev]"
+	@touch $@
