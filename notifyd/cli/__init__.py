@@ -22,6 +22,7 @@ COMMANDS = (
     "cancel",
     "log",
     "queue",
+    "admin",
     "dlq",
     "users",
     "lists",
