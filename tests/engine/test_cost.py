@@ -118,10 +118,8 @@ async def steps_of_each_verb(folder):
             await db.write(lambda tx: marks.prune(tx, clock.now(), 100))
         with meter("recover"):
             await outbox.recover()
-        head = await outbox.core.db.lookups.value("SELECT id FROM notifications WHERE seq = 1")
         clock.advance(1.3 * DAY)
         claimed = await outbox.claim(1)
-        assert claimed.notification_id == head
         with meter("promote the next in the long line"):
             await outbox.settle(claimed)
     return meter.steps

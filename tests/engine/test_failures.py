@@ -30,6 +30,7 @@ async def test_the_delay_doubles_up_to_max_delay(engine, primary, answer):
     sent = await notifyd.send("a@example.com")
     for attempts, least in enumerate([60, 120, 240, 480, 480, 480], 1):
         assert least - 0.1 <= await skip_to_retry(notifyd, sent, attempts) <= least * 1.2 + 0.1
+        notifyd.clock.advance(least * 0.2)  # a provider's pause has jitter of its own
     delivery = await step_until(notifyd, sent, "sent", 10)
     assert (delivery["attempts"], delivery["attempts_used"], len(primary.accepted)) == (7, 0, 1)
 

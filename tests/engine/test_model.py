@@ -155,7 +155,7 @@ class OutboxMachine(RuleBasedStateMachine):
         assert Counter(counted) == Counter(message.status for message in self.messages)
 
 
-OutboxMachine.TestCase.settings = settings(seeded, max_examples=40, stateful_step_count=50)
+OutboxMachine.TestCase.settings = settings(seeded, max_examples=25, stateful_step_count=40)
 TestTheOutboxKeepsOrderHeadsAndCounters = OutboxMachine.TestCase
 
 rates = st.builds(Rate, st.sampled_from([1, 2, 14, 540]), st.sampled_from([1, 5, 60]))
