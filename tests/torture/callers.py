@@ -45,6 +45,7 @@ class Callers:
         self._cluster = cluster
         self._spawn = spawn
         self._keys = itertools.count(1)
+        self._flood_channels = itertools.cycle(["push", "push", "email"])
         self._users = []
         self._strangers = [
             Person(None, {"email": [f"stranger{number}@example.com"]}) for number in range(20)
@@ -195,12 +196,13 @@ class Callers:
 
     async def bulk(self, choose):
         """A flood, and urgent messages right behind it."""
-        channel = choose.choice(["push", "push", "email"])
+        channel = next(self._flood_channels)
         crowd = [user for user in self._users if user.addresses["push"][0].startswith("a")]
-        flood = choose.sample(crowd, 45)
-        await self._send_batch([self._draft(choose, user, [channel], "low") for user in flood])
-        for user in choose.sample(crowd, 2):
-            await self._send(self._draft(choose, user, [channel], "high", REQUIRED))
+        flood = [self._draft(choose, user, [channel], "low") for user in choose.sample(crowd, 45)]
+        urgent = [self._draft(choose, user, [channel], "high", REQUIRED) for user in choose.sample(crowd, 3)]
+        await self._send_batch([*flood, urgent.pop()])
+        for draft in urgent:
+            await self._send(draft)
 
     async def opt_out(self, choose):
         """With messages under way and more to follow, by user id and by bare address. Undone later."""
@@ -243,6 +245,6 @@ class Callers:
         (cancelled, 5, 1),
         (doomed, 2, 2),
         (dead_address, 1, 2),
-        (bulk, 1, 47),
+        (bulk, 1, 48),
         (opt_out, 4, 5),
     )

@@ -31,7 +31,9 @@ def shown_by(story, world):
     events, calls = {(event.event, event.reason) for event in story.history}, story.calls
     answers = {call.ref: call.answered_at or 0 for call in calls}
     receipts = sorted(story.receipts, key=lambda receipt: receipt.answered_at)
-    met_outage = ("waited", "provider_down") in events or any(call.fault == "outage" for call in calls)
+    met_outage = ("waited", "provider_down") in events or any(
+        call.fault in ("outage", "blackout") for call in calls
+    )
     was_waiting = any(story.request.answered_at < opt_out.asked_at for opt_out in story.opt_outs)
     shown = {
         "calls cut off by a kill": any(count_between(world.kills, c.at, c.answered_at or 0) for c in calls),
