@@ -12,7 +12,7 @@ from notifyd.core import Core, consent
 from notifyd.errors import Refusal, suggest
 from notifyd.fields import Email, Strict, explain
 from notifyd.intake.plan import require_category
-from notifyd.intake.request import Key, Line, Locale, check_data
+from notifyd.intake.request import Key, Line, Locale, UserId, check_data
 from notifyd.intake.users import QuietHours, Timezone, clean_phone_field, move_held
 from notifyd.model import Choice, User, dump, load, new_id
 from notifyd.policy.consent import has_left
@@ -24,7 +24,7 @@ ROWS_PER_STEP = 100
 
 
 class Row(Strict):
-    id: Key | None = None
+    id: UserId | None = None
     email: Email | None = None
     phone: Line | None = None
     name: Line | None = None

@@ -27,7 +27,7 @@ def guard(cell: str) -> str:
 def clean(cell: str) -> str:
     """The value that was meant: without padding, and without what `guard` added."""
     if "'" in cell:
-        return _GUARD.sub("", cell.lstrip(_PADDING)).strip(_PADDING)
+        return _GUARD.sub("", cell.lstrip(" ")).strip(_PADDING)
     cell = cell.strip(_PADDING)
     if cell[:1] == "=" and (found := _TEXT_FORMULA.fullmatch(cell)):
         return found[1]

@@ -23,6 +23,11 @@ async def test_a_second_import_updates_and_keeps_what_it_leaves_out(start):
     assert user["attributes"] == {"a": "1", "b": "2", "vip": False}
 
 
+async def test_an_id_too_long_for_an_unsubscribe_link_is_a_bad_row(start):
+    [bad] = (await imported(await start(), {"id": "山" * 255}))["errors"]
+    assert bad["field"] == "id"
+
+
 async def test_two_people_who_share_a_phone_stay_two(start):
     notifyd = await start()
     rows = [{"email": address(n), "phone": PHONE} for n in range(2)]
