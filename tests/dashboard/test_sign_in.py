@@ -2,8 +2,10 @@
 
 import asyncio
 
+import aiohttp
 import pytest
 
+from notifyd.locations import socket_address
 from notifyd.web.admin.site import PAGES
 from tests.dashboard.visitor import KEYS, READ_KEY, stripping_proxy, words
 from tests.harness import KEY
@@ -111,6 +113,16 @@ async def test_a_link_takes_an_admin_and_is_refused_when_altered_or_late(start, 
     assert (await use_link(visitor, "AAAA" + token[4:])).status == 403
     notifyd.clock.advance(15 * 60)
     assert (await use_link(visitor, token)).status == 403
+
+
+async def test_a_link_made_on_the_socket_needs_no_key(start, visit):
+    notifyd = await start()
+    with socket_address(notifyd.config.server.socket_path) as address:
+        async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(address)) as client:
+            link = await (await client.post("http://localhost/api/v1/admin/links")).json()
+    visitor = await visit(notifyd.url, None)
+    await use_link(visitor, link["url"].partition("token=")[2])
+    assert "Sending is paused" in words(await visitor.post("pause"))
 
 
 async def test_guessing_is_limited_and_does_not_keep_the_operator_out(start, visit):

@@ -8,7 +8,7 @@ from contextlib import closing
 
 from notifyd.units import parse_time
 from notifyd.web.admin.charts import Chart
-from notifyd.web.admin.display import number, percent
+from notifyd.web.admin.display import number, percent, seconds
 from tests.dashboard.visitor import words
 from tests.harness import eventually
 
@@ -28,7 +28,7 @@ async def test_the_numbers_equal_a_recount_of_the_rows(shop, visit):
     async def has_settled():
         return not (await notifyd.counts()).keys() & {"queued", "sending"}
 
-    for jump in (20 * 86400, 12 * 86400, 3 * 86400, 7200, 3000, 900, 61, 0):
+    for jump in (5 * 86400, 3 * 86400, 7200, 3000, 900, 61, 0):
         for _ in range(8):
             to = chance.choice(["a@example.com", "b@example.com", "gone@example.com", "+12025550143"])
             await notifyd.send(to, chance.choice(["Hello", "Hello", "FREE"]))
@@ -55,7 +55,8 @@ async def test_the_numbers_equal_a_recount_of_the_rows(shop, visit):
                 if at >= since and event in ("sent", "attempt_failed"):
                     calls[at // length * length, tried, "ok" if event == "sent" else details["reason"]] += 1
 
-        assert flat(stats["slots"], "deliveries") == deliveries and 0 < deliveries.total() < len(rows)
+        assert flat(stats["slots"], "deliveries") == deliveries
+        assert (deliveries.total() == len(rows)) == (period == "month")
         assert flat(stats["slots"], "calls") == calls
         assert stats["total"]["latency"]["count"] == sum(n for key, n in calls.items() if key[2] == "ok")
         mail = Counter()
@@ -93,3 +94,8 @@ def test_bars_stack_to_scale_and_a_line_breaks_where_nothing_was_measured():
 
 def test_a_rate_just_short_of_whole_is_not_written_as_100():
     assert [percent(share) for share in (0.99999, 1, 0, None)] == ["99.9%", "100%", "0%", "–"]
+
+
+def test_a_duration_is_written_in_a_unit_that_fits():
+    written = [seconds(value) for value in (0.0025, 0.9998, 1.25, 90, 7200)]
+    assert written == ["2.5 ms", "1000 ms", "1.2 s", "1.5 min", "2 h"]

@@ -46,7 +46,7 @@ def seconds(value: float | None) -> str:
     for unit, size in (("d", DAY), ("h", HOUR), ("min", MINUTE), ("s", 1)):
         if value >= size:
             return f"{round(value / size, 1):g} {unit}"
-    return f"{value * 1000:.3g} ms" if value else "0"
+    return f"{round(value * 1000, 1 if value < 0.1 else 0):g} ms" if value else "0"
 
 
 def moment(when: str | float, zone: ZoneInfo) -> datetime:

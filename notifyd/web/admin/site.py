@@ -10,9 +10,9 @@ from notifyd.errors import Refusal
 from notifyd.intake.request import KB
 from notifyd.web.admin import campaigns, dead_letters, messages, overview, people, previews, sessions
 from notifyd.web.admin.display import link
-from notifyd.web.admin.visit import Visit, redirect, show_page
+from notifyd.web.admin.visit import Handler, Visit, redirect, show_page
 
-PAGES = {
+PAGES: dict[tuple[str, str], Handler] = {
     route: handler
     for module in (overview, messages, dead_letters, campaigns, people, previews)
     for route, handler in module.pages.items()
