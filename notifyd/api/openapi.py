@@ -215,12 +215,14 @@ def _describe_by_hand(handler: object, operation: Json) -> None:
     elif handler is events.receive_cloud_event:
         structured = {"application/cloudevents+json": {"schema": _ref("CloudEvent")}}
         text = {"text/plain": {"schema": {**_TEXT, "description": "The event's data."}}}
+        operation["description"] += (
+            " Binary mode has the attributes in `ce-` headers, and the data as the body."
+        )
         operation["requestBody"] = {"content": structured | any_json | text}
         operation["parameters"] += [
             {
                 "name": f"ce-{name}",
                 "in": "header",
-                "description": "In binary mode, where the body is the event's data.",
                 "schema": CLOUD_EVENT["properties"][name],
             }
             for name in (*CLOUD_EVENT["required"], "subject")

@@ -143,18 +143,20 @@ async def seed(notifyd):
     await notifyd.post("users/import", {"list": "customers", "users": [{"id": "ann"}]})
     await notifyd.post("suppressions", {"address": "gone@example.com"})
     await notifyd.post("unsubscribe", {"user_id": "spare", "category": "marketing"})
-    campaign = await notifyd.post(
-        "campaigns", {"template_id": "newsletter", "list": "customers", "category": "marketing"}
-    )
+    later = {"template_id": "newsletter", "category": "marketing", "send_at": "2900-01-01T00:00:00Z"}
+    campaigns = [
+        await notifyd.post("campaigns", {**later, "list": "customers", "send_at": at})
+        for at in (later["send_at"], None)
+    ]
     await notifyd.post("queue/pause")
     doomed = await notifyd.send("bob@example.com", template_id="broken")
     await notifyd.put("templates/broken", {"email": {"subject": "{{ missing }}", "text": "Hi"}})
     await notifyd.post("queue/resume")
     sent = await notifyd.send(user_id="ann", template_id="newsletter", priority="high")
     return {
-        "notifications/": {"path.id": [sent]},
+        "notifications/": {"path.id": [await notifyd.send(user_id="ann", **later), sent]},
         "campaigns": {
-            "path.id": [campaign["campaign_id"]],
+            "path.id": [campaign["campaign_id"] for campaign in campaigns],
             "body.template_id": ["newsletter"],
             "body.list": ["customers"],
             "body.to": ["ann@example.com"],
