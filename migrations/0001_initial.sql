@@ -172,6 +172,7 @@ CREATE TABLE deliveries (
     attempts_used    INTEGER NOT NULL,
     failures         INTEGER NOT NULL,
     crashes          INTEGER NOT NULL,
+    node             TEXT,  -- with several nodes, the one that has it
     provider         TEXT,
     provider_ref     TEXT,
     template_version INTEGER,

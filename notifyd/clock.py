@@ -15,9 +15,11 @@ class Timer(Protocol):
 
 
 class Clock:
+    correction = 0.0  # with several nodes, what makes this machine's time the database's
+
     def now(self) -> float:
         """Seconds since the Unix epoch."""
-        return time.time()
+        return time.time() + self.correction
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Timer:
         """Call back at `when`. It may come early, so look at the time again."""

@@ -27,9 +27,12 @@ from notifyd.intake.fan_out import FanOut
 from notifyd.listeners import listen
 from notifyd.ops.alerts import Alerts
 from notifyd.ops.archiver import Archiver
+from notifyd.ops.membership import Membership
 from notifyd.ops.reload import Reloader
 from notifyd.store import Database, Transaction
-from notifyd.web import ROUTES
+from notifyd.store.opening import open_store
+from notifyd.vocabulary import Role
+from notifyd.web import ROUTES, WORKER_ROUTES
 
 log = structlog.get_logger()
 
@@ -45,6 +48,9 @@ class Daemon:
 def build_app(services: Services) -> web.Application:
     app = web.Application(middlewares=[as_problems])
     app[SERVICES] = services
+    if services.core.role == "worker":
+        app.add_routes(WORKER_ROUTES)
+        return app
     for endpoint in ENDPOINTS:
         for prefix in (PREFIX, "") if endpoint.without_prefix else (PREFIX,):
             # aiohttp's own pattern for a part leaves out braces, which an id may hold.
@@ -57,12 +63,16 @@ def build_app(services: Services) -> web.Application:
 
 @asynccontextmanager
 async def running(
-    config: Config, clock: Clock, read_config: Callable[[], Config] | None = None
+    config: Config, clock: Clock, read_config: Callable[[], Config] | None = None, role: Role = "all"
 ) -> AsyncIterator[Daemon]:
     """The whole daemon, less its signals and log set-up. Raises StartError."""
+    if role != "all" and not config.server.database:
+        raise StartError(
+            f"--role {role} is for several nodes, which need server.database; on SQLite one does it all"
+        )
     async with AsyncExitStack() as stack:
-        db = await stack.enter_async_context(Database.open(config.server.data_dir))
-        core = Core(config, clock, db)
+        db = await stack.enter_async_context(open_store(config.server, clock))
+        core = Core(config, clock, db, role)
         stack.push_async_callback(core.close)
         core.watchers.append(logs.log_delivery)
         dispatcher, archiver = Dispatcher(core), Archiver(core)
@@ -90,11 +100,16 @@ async def running(
             services.stopping.set()
             await asyncio.gather(runner.cleanup(), dispatcher.stop(), *(chore.stop() for chore in chores))
 
+        membership = db.cluster and Membership(core, db.cluster, dispatcher, chores)
+        if membership:
+            stack.push_async_callback(membership.leave)
         stack.push_async_callback(stop)
         try:
+            if membership:
+                await membership.join()
             await core.catalog.start()
             # Listening comes before dispatch, so that a start which fails has sent nothing.
-            url = await listen(runner, config.server, stack.enter_context(ExitStack()))
+            url = await listen(runner, config.server, role, stack.enter_context(ExitStack()))
             await dispatcher.start()
         except Refusal as refusal:
             raise StartError(refusal.detail) from None
@@ -103,7 +118,7 @@ async def running(
         yield Daemon(services, url)
 
 
-def serve(config: Config, on_ready: Callable[[Daemon], None] | None = None) -> None:
+def serve(config: Config, on_ready: Callable[[Daemon], None] | None = None, role: Role = "all") -> None:
     """Run until SIGTERM or SIGINT. Raises StartError."""
     logs.configure(config.server.log_level)
     # A thread that parses or syncs must hand the interpreter back soon, and get it back as soon.
@@ -118,14 +133,14 @@ def serve(config: Config, on_ready: Callable[[Daemon], None] | None = None) -> N
     except ImportError:
         from asyncio import new_event_loop  # type: ignore[assignment]
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
-        runner.run(_serve(config, on_ready))
+        runner.run(_serve(config, on_ready, role))
 
 
-async def _serve(config: Config, on_ready: Callable[[Daemon], None] | None) -> None:
+async def _serve(config: Config, on_ready: Callable[[Daemon], None] | None, role: Role) -> None:
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
-    async with running(config, Clock()) as daemon:
+    async with running(config, Clock(), role=role) as daemon:
         gc.freeze()  # what the start built lives for good, and need not be scanned again
         log.info(
             "ready",
@@ -155,6 +170,6 @@ async def _report_alive(db: Database) -> None:
 
     while interval := systemd.watchdog_interval():
         with suppress(Refusal):
-            await db.write(nothing)
+            await db.write(nothing, recipients=[])
         systemd.notify("WATCHDOG=1")
         await asyncio.sleep(interval)

@@ -4,17 +4,21 @@ import socket
 from contextlib import ExitStack
 from pathlib import Path
 
+import structlog
 from aiohttp import web
 
 from notifyd import systemd
 from notifyd.config.schema import Server
 from notifyd.errors import StartError
 from notifyd.locations import socket_address
+from notifyd.vocabulary import Role
+
+log = structlog.get_logger()
 
 BACKLOG = 1024
 
 
-async def listen(runner: web.AppRunner, server: Server, cleanup: ExitStack) -> str:
+async def listen(runner: web.AppRunner, server: Server, role: Role, cleanup: ExitStack) -> str:
     """Returns the daemon's URL, with the port that was really bound."""
     passed = systemd.passed_sockets()
     if all(each.family == socket.AF_UNIX for each in passed):
@@ -22,9 +26,12 @@ async def listen(runner: web.AppRunner, server: Server, cleanup: ExitStack) -> s
         try:
             await web.TCPSite(runner, host, port, backlog=BACKLOG).start()
         except (OSError, UnicodeError) as error:
+            if role == "worker":  # more copies may run from one config on one machine
+                log.warning("server.listen is taken, so this worker serves no health checks or metrics")
+                return ""
             problem = getattr(error, "strerror", "that is not a host name")
             raise StartError(f"server.listen: cannot listen on {host}:{port}: {problem}") from None
-    if all(each.family != socket.AF_UNIX for each in passed):
+    if role != "worker" and all(each.family != socket.AF_UNIX for each in passed):
         passed.append(_bind(server.socket_path))
         cleanup.callback(server.socket_path.unlink, missing_ok=True)
     for each in passed:

@@ -156,6 +156,7 @@ class Delivery:
     attempts_used: int = 0  # those that count toward max_attempts
     failures: int = 0  # since the last replay: sets the back-off
     crashes: int = 0
+    node: str | None = None
     provider: str | None = None
     provider_ref: str | None = None
     template_version: int | None = None

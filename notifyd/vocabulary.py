@@ -15,3 +15,5 @@ PLATFORMS: tuple[Platform, ...] = get_args(Platform)
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
 STATUSES: tuple[Status, ...] = get_args(Status)
 OPEN: tuple[Status, ...] = ("queued", "sending")
+
+Role = Literal["all", "api", "worker"]  # what one of several nodes does

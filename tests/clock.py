@@ -1,7 +1,5 @@
 """The test clock: it runs like a real one, and can also jump."""
 
-import time
-
 from notifyd.clock import Clock
 
 
@@ -11,7 +9,7 @@ class JumpingClock(Clock):
         self._timers = set()
 
     def now(self):
-        return time.time() + self._offset
+        return super().now() + self._offset
 
     def call_at(self, when, callback):
         return _Timer(self, when, callback)

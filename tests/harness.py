@@ -55,7 +55,8 @@ class Reply:
 class Notifyd:
     """`tables` is the config file as a dict. It listens on a free port, with an admin key and a public URL."""
 
-    def __init__(self, folder, clock=None, **tables):
+    def __init__(self, folder, clock=None, role="all", **tables):
+        self.role = role
         self.folder = folder
         self.clock = clock or JumpingClock()
         server = {"listen": "127.0.0.1:0", "public_url": PUBLIC_URL, **tables.pop("server", {})}
@@ -74,7 +75,7 @@ class Notifyd:
     async def start(self):
         self.config = self.read_config()
         self.daemon = await self._stack.enter_async_context(
-            running(self.config, self.clock, self.read_config)
+            running(self.config, self.clock, self.read_config, self.role)
         )
         self.http = await self._stack.enter_async_context(aiohttp.ClientSession())
         self.url = self.daemon.url

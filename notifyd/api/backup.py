@@ -40,6 +40,8 @@ def _take(source: Path, now: float) -> tuple[BinaryIO, str, int]:
 async def take_backup(call: Call) -> web.StreamResponse:
     """Stream a verified copy of the SQLite database, with its SHA-256 in the header Notifyd-SHA256."""
     core, source = call.core, call.core.config.server.data_dir / snapshots.DATABASE_NAME
+    if core.db.cluster:
+        raise Refusal("conflict", "this installation is on PostgreSQL: back that up, with pg_dump for one")
     if call.services.backing_up.locked():
         raise Refusal("conflict", "another backup is being taken")
     async with call.services.backing_up:

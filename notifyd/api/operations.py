@@ -12,14 +12,17 @@ from pydantic_core import to_json
 from notifyd.api.routing import Call, Routes
 from notifyd.api.views import FileView
 from notifyd.config.schema import WorkerCount
+from notifyd.core import Core
 from notifyd.dispatch.gate import Gate
 from notifyd.dispatch.lane import Lane
+from notifyd.dispatch.limits import Quota
 from notifyd.fields import Strict
 from notifyd.model import Delivery
 from notifyd.providers.sandbox import Sandbox
-from notifyd.store import counters, deliveries
+from notifyd.store import counters, deliveries, provider_calls
+from notifyd.store.cluster import Cluster
 from notifyd.units import format_time
-from notifyd.vocabulary import PRIORITIES, STATUSES, Channel, Priority, Status
+from notifyd.vocabulary import PRIORITIES, STATUSES, Channel, Priority, Role, Status
 
 routes = Routes()
 
@@ -60,10 +63,24 @@ class ProviderView:
 
 
 @dataclass(slots=True)
+class NodeView:
+    id: str
+    role: Role
+    version: str
+    is_this_node: bool
+    agrees: bool  # its categories are the same as this node's
+    started_at: str | None
+    seen_at: str | None
+    calls_under_way: int
+    providers_down: list[str]
+
+
+@dataclass(slots=True)
 class Queue:
     lanes: list[LaneView]
     providers: list[ProviderView]
     paused: list[str]  # channels
+    nodes: list[NodeView]  # empty on SQLite
 
 
 async def _show_lane(call: Call, lane: Lane, counts: dict[str, int]) -> LaneView:
@@ -85,8 +102,34 @@ async def _show_lane(call: Call, lane: Lane, counts: dict[str, int]) -> LaneView
     )
 
 
-def _show_provider(gate: Gate, now: float) -> ProviderView:
-    health = gate.health()
+def _show_nodes(cluster: Cluster) -> list[NodeView]:
+    ours = [node.about["categories"] for node in cluster.nodes if node.id == cluster.node]
+    return [
+        NodeView(
+            id=node.id,
+            role=node.about["role"],
+            version=node.about["version"],
+            is_this_node=node.id == cluster.node,
+            agrees=node.about["categories"] in ours,
+            started_at=format_time(node.started_at),
+            seen_at=format_time(node.seen_at),
+            calls_under_way=node.about["calls_under_way"],
+            providers_down=list(node.about["providers_down"]),
+        )
+        for node in cluster.nodes
+    ]
+
+
+async def _show_quota(core: Core, gate: Gate, quota: Quota) -> QuotaView:
+    now, limit = core.clock.now(), quota.limit
+    used = quota.used(now)
+    if core.db.cluster:  # by all nodes together
+        used, _ = await provider_calls.count_since(core.db.lookups, gate.name, now - limit.seconds)
+    return QuotaView(str(limit), int(limit.count), used)
+
+
+async def _show_provider(core: Core, gate: Gate) -> ProviderView:
+    health, now = gate.health(), core.clock.now()
     is_paused = now < health.paused_until < math.inf
     return ProviderView(
         name=gate.name,
@@ -95,9 +138,7 @@ def _show_provider(gate: Gate, now: float) -> ProviderView:
         paused_until=format_time(health.paused_until) if is_paused else None,
         last_error=health.last_error if is_paused or health.breaker.state != "closed" else None,
         rate=str(gate.bucket.rate) if gate.bucket else None,
-        quotas=[
-            QuotaView(str(quota.limit), int(quota.limit.count), quota.used(now)) for quota in gate.quotas
-        ],
+        quotas=[await _show_quota(core, gate, quota) for quota in gate.quotas],
         calls_under_way=gate.under_way,
     )
 
@@ -110,8 +151,9 @@ async def get_queue(call: Call) -> Queue:
     lanes = [lane for lane in dispatcher.lanes.values() if lane.setting.route.gates or lane.name in counts]
     return Queue(
         [await _show_lane(call, lane, counts.get(lane.name, {})) for lane in lanes],
-        [_show_provider(gate, call.core.clock.now()) for gate in dispatcher.gates.values()],
+        [await _show_provider(call.core, gate) for gate in dispatcher.gates.values()],
         sorted(call.core.paused),
+        _show_nodes(call.core.db.cluster) if call.core.db.cluster else [],
     )
 
 

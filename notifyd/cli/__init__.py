@@ -30,6 +30,7 @@ COMMANDS = (
     "suppressions",
     "templates",
     "reload",
+    "db",
     "completion",
 )
 

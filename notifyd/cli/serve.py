@@ -9,6 +9,7 @@ from notifyd.cli import options
 from notifyd.cli.exits import Exit, Stop
 from notifyd.cli.finding import find_config
 from notifyd.errors import StartError
+from notifyd.vocabulary import Role
 
 
 def host_and_port(text: str) -> tuple[str, int]:
@@ -28,9 +29,15 @@ def host_and_port(text: str) -> tuple[str, int]:
 @click.option(
     "--listen", type=host_and_port, metavar="HOST:PORT", help="For --dev: in place of 127.0.0.1:8470."
 )
+@click.option(
+    "--role",
+    type=click.Choice(["all", "api", "worker"]),
+    default="all",
+    help="With several nodes on PostgreSQL: take requests, send, or both.",
+)
 @click.pass_context
 def serve(
-    context: click.Context, config_path: Path | None, dev: bool, listen: tuple[str, int] | None
+    context: click.Context, config_path: Path | None, dev: bool, listen: tuple[str, int] | None, role: Role
 ) -> None:
     """Run the daemon until SIGTERM or Ctrl-C, which let calls under way finish. SIGHUP reloads.
 
@@ -43,6 +50,8 @@ def serve(
     """
     if dev and context.get_parameter_source("config_path") == ParameterSource.COMMANDLINE:
         raise click.UsageError("--dev has a config of its own; leave out --dev or --config")
+    if dev and role != "all":
+        raise click.UsageError("--role is for several nodes, and --dev is one")
     if listen and not dev:
         raise click.UsageError("--listen goes with --dev; otherwise set server.listen in the config")
     try:
@@ -51,12 +60,12 @@ def serve(
 
             serve_dev(listen)
         else:
-            _serve_config(find_config(config_path))
+            _serve_config(find_config(config_path), role)
     except StartError as error:
         raise Stop(Exit.CONFIG, str(error)) from None
 
 
-def _serve_config(path: Path) -> None:
+def _serve_config(path: Path, role: Role) -> None:
     from notifyd import daemon
     from notifyd.config import load_config
 
@@ -66,4 +75,4 @@ def _serve_config(path: Path) -> None:
         if not config.usable_channels:
             daemon.log.warning("no channel has a provider, so every send will be refused", config=str(path))
 
-    daemon.serve(config, warn_if_idle)
+    daemon.serve(config, warn_if_idle, role)

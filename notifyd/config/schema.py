@@ -5,7 +5,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainValidator,
+    PrivateAttr,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
 
 from notifyd.addresses import Mailbox, clean_address
 from notifyd.errors import suggest
@@ -35,6 +43,14 @@ def _parse_listen(value: object) -> tuple[str, int]:
     if not found or int(found[3]) > 65535:
         raise ValueError('use a host and a port, such as "127.0.0.1:8470" or "[::1]:8470"')
     return found[1] or found[2], int(found[3])
+
+
+def _check_database(url: SecretStr) -> SecretStr:
+    if not re.match(r"postgres(ql)?://(?![^/]*[][][^/]*@)", url.get_secret_value()):
+        raise ValueError(
+            'use a URL such as "postgresql://notifyd:PASSWORD@db.example.com/notifyd", percent-encoded'
+        )
+    return url
 
 
 def _check_region(region: str) -> str:
@@ -68,6 +84,7 @@ class Server(Strict):
     listen: Annotated[tuple[str, int], PlainValidator(_parse_listen)] = ("127.0.0.1", 8470)
     public_url: BaseUrl | None = None
     data_dir: ConfigPath = Field(Path(DEFAULT_DATA_DIR), validate_default=True)
+    database: Annotated[Secret, AfterValidator(_check_database)] | None = None
     socket: ConfigPath | None = None
     templates_dir: ConfigPath | None = None
     only_to: list[str] | None = None

@@ -48,7 +48,7 @@ async def report(
             f"{notification.id}-{number}",
             CHANNEL,
             lane,
-            line_of(core, lane, user_id, address),
+            line_of(core, lane, user_id, address or notification.id),
             "queued",
             created_at=now,
             due_at=now,

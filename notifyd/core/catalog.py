@@ -77,18 +77,27 @@ class Catalog:
 
     async def start(self) -> None:
         """A broken file stops the start, unless an earlier version of it can stay in service."""
-        for stored in await templates.newest(self._db.searches):
-            if stored.source:
-                try:
-                    self._install(self._entry(stored, TemplateSource.model_validate_json(stored.source)))
-                except (TemplateError, ValueError) as error:
-                    log.error("a stored template no longer compiles", template=stored.id, error=str(error))
+        await self.load_stored()
         faults = await self.load_files()
         fatal = [
             fault for (name, locale), fault in faults.items() if locale not in self.entries.get(name, {})
         ]
         if fatal:
             raise StartError("\n".join(fatal))
+
+    async def load_stored(self) -> None:
+        """At the start, and when another node has changed a template."""
+        for stored in await templates.newest(self._db.searches):
+            current = self.entries.get(stored.id, {}).get(stored.locale)
+            if current and current.stored.version >= stored.version:
+                continue
+            if stored.source is None:
+                self._uninstall(stored)
+                continue
+            try:
+                self._install(self._entry(stored, TemplateSource.model_validate_json(stored.source)))
+            except (TemplateError, ValueError) as error:
+                log.error("a stored template no longer compiles", template=stored.id, error=str(error))
 
     def reconfigure(self, config: Config, renderer: Renderer) -> None:
         self._config, self.renderer = config, renderer
@@ -99,6 +108,8 @@ class Catalog:
 
     async def load_files(self) -> dict[tuple[str, str], str]:
         """Make a version of each file that changed, retire those that have gone, and return the faults."""
+        if self._db.cluster and not self._config.server.templates_dir:
+            return {}  # the files are on other nodes
         files, faults = read_template_files(self._config)
         for file in files:
             await self._put(file.id, file.locale, file.source, "file")
@@ -177,14 +188,9 @@ class Catalog:
     async def _retire(self, entry: Entry) -> None:
         old = entry.stored
 
-        def uninstall() -> None:
-            self.entries.get(old.id, {}).pop(old.locale, None)
-            if not self.entries.get(old.id):
-                self.entries.pop(old.id, None)
-
         async def store(tx: Transaction) -> None:
             await templates.add(tx, TemplateVersion(old.id, old.locale, None, old.origin, self._clock.now()))
-            tx.after_commit(uninstall)
+            tx.after_commit(partial(self._uninstall, old))
 
         await self._db.write(store)
 
@@ -193,3 +199,8 @@ class Catalog:
 
     def _install(self, entry: Entry) -> None:
         self.entries.setdefault(entry.stored.id, {})[entry.stored.locale] = entry
+
+    def _uninstall(self, old: TemplateVersion) -> None:
+        self.entries.get(old.id, {}).pop(old.locale, None)
+        if not self.entries.get(old.id):
+            self.entries.pop(old.id, None)

@@ -13,7 +13,7 @@ from notifyd.providers import provider_class
 from notifyd.providers.base import Provider
 from notifyd.signing import Signer
 from notifyd.store import Database
-from notifyd.vocabulary import PLATFORMS
+from notifyd.vocabulary import PLATFORMS, Role
 
 
 def build_providers(config: Config, clock: Clock) -> dict[str, Provider[Any]]:
@@ -42,8 +42,9 @@ def build_routes(config: Config, providers: dict[str, Provider[Any]]) -> dict[st
 
 
 class Core:
-    def __init__(self, config: Config, clock: Clock, db: Database) -> None:
+    def __init__(self, config: Config, clock: Clock, db: Database, role: Role = "all") -> None:
         self.config = config
+        self.role = role
         self.clock = clock
         self.db = db
         self.signer = Signer(db.secret)
@@ -57,6 +58,24 @@ class Core:
         self.waits_of: Callable[[Delivery], list[Obstacle]] = lambda delivery: []
         self.campaign_watchers: list[Callable[[], None]] = []
         self.resized_pools: dict[tuple[str, str], int] = {}  # by channel and priority, until a reload
+
+    @property
+    def sends(self) -> bool:
+        return self.role != "api"
+
+    @property
+    def leads(self) -> bool:
+        """Whether this node does what only one needs to: fan-out, archiving and alerts. The oldest sender does."""
+        cluster = self.db.cluster
+        return cluster is None or (cluster.holds_lease and self.senders[:1] == [cluster.node])
+
+    @property
+    def senders(self) -> list[str]:
+        return (
+            [node.id for node in self.db.cluster.nodes if node.about["role"] != "api"]
+            if self.db.cluster
+            else []
+        )
 
     def reconfigure(self, config: Config) -> list[Provider[Any]]:
         """Returns the providers that have left service, for closing once their calls have ended."""

@@ -20,6 +20,7 @@ async def set_paused(core: Core, channel: str | None, paused: bool) -> None:
         chosen, before = {channel} if channel else set(EVERYTHING), await paused_channels(tx)
         after = before | chosen if paused else before - chosen
         await state.put(tx, "paused", sorted(after))
+        tx.topics.append("paused")
         tx.after_commit(partial(setattr, core, "paused", after))
 
     await core.db.write(store, Rank.CONSENT)

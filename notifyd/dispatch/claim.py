@@ -6,6 +6,7 @@ from notifyd.core import Core, outbox, pausing, screening
 from notifyd.core.callbacks import CHANNEL as CALLBACK
 from notifyd.core.catalog import Entry
 from notifyd.core.compose import template_for
+from notifyd.errors import Refusal
 from notifyd.model import NEVER, Campaign, Delivery, Device, Notification, User
 from notifyd.policy.quiet_hours import held_until
 from notifyd.store import Transaction, campaigns, deliveries, notifications, users
@@ -37,6 +38,10 @@ async def claim(core: Core, seq: int, approach: Approach, tx: Transaction) -> Cl
     delivery = await deliveries.claimable(tx, seq, now)
     if delivery is None or delivery.channel in await pausing.paused_channels(tx):
         return None
+    if cluster := core.db.cluster:
+        if not cluster.holds_lease or (delivery.crashes and await deliveries.is_suspect_sending(tx)):
+            raise Refusal("unavailable", "this node's lease is in doubt, or another suspect is under way")
+        delivery.node = cluster.node
     if delivery.expires_at is not None and now >= delivery.expires_at:
         await outbox.end(core, tx, delivery, "expired", "ttl")
         return None

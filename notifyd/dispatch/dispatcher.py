@@ -40,7 +40,8 @@ class Dispatcher:
 
     async def start(self) -> None:
         core = self._core
-        await core.db.write(partial(recover, core))
+        if not core.db.cluster:  # there, what is `sending` may be another node's, and leases decide
+            await core.db.write(partial(recover, core))
         core.paused = await pausing.paused_channels(core.db.lookups)
         counts = await counters.read(core.db.lookups, "lane:")
         # A route that has left the config keeps its lanes, so that its messages are not forgotten.
@@ -75,6 +76,16 @@ class Dispatcher:
         await pausing.set_paused(self._core, channel, paused)
         self._choose_again()
 
+    def notice_pause(self, paused: set[str]) -> None:
+        """Another node has paused or resumed."""
+        if paused != self._core.paused:
+            self._core.paused = paused
+            self._choose_again()
+
+    def look_again(self) -> None:
+        self.wake()
+        self._upkeep.look_again()
+
     async def _match_config(self, other_routes: list[str]) -> None:
         core = self._core
         for name, provider in core.providers.items():
@@ -95,7 +106,8 @@ class Dispatcher:
         for priority in PRIORITIES:
             lane = Lane(Setting(self._core, route, priority, self._quarantine))
             self.lanes[lane.name] = lane
-            lane.chore.start()
+            if self._core.sends:
+                lane.chore.start()
 
     def _choose_again(self) -> None:
         for gate in self.gates.values():

@@ -1,7 +1,7 @@
 """One worker's trip with one delivery: choose a provider, wait for it, claim, call, and record the result."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,12 +10,13 @@ import structlog
 
 from notifyd.core import Core, links, outbox
 from notifyd.core.compose import compose, full_body
+from notifyd.core.lines import lock_of_line
 from notifyd.core.masking import mask_message
 from notifyd.dispatch.claim import Approach, Claim, claim
 from notifyd.dispatch.gate import Gate, Permit
 from notifyd.dispatch.quarantine import Quarantine
 from notifyd.dispatch.route import Route, Way
-from notifyd.dispatch.settle import Outcome, settle
+from notifyd.dispatch.settle import Outcome, settle, unclaim
 from notifyd.errors import Refusal
 from notifyd.model import Obstacle
 from notifyd.policy import retries
@@ -51,6 +52,9 @@ class Errand:
         self._candidate = candidate
         self._free_worker = free_worker
         self._rank = Rank.URGENT if setting.priority == "high" else Rank.DISPATCH
+        self._locks = (
+            None if candidate.reaches_others or candidate.crashes else [lock_of_line(candidate.line)]
+        )
 
     async def run(self) -> None:
         setting, candidate, clock = self._setting, self._candidate, self._core.clock
@@ -66,10 +70,10 @@ class Errand:
                     await setting.quarantine.wait_until_free(setting.priority)
                 elif permit:
                     with setting.quarantine.hold() if candidate.crashes else nullcontext():
-                        await self._attempt(permit, self._approach(way, permit))
+                        await self._attempt_or_unclaim(permit, self._approach(way, permit))
                     return
             elif way.depends_on_address:
-                await self._core.db.write(partial(self._put_off, way.soonest), self._rank)
+                await self._core.db.write(partial(self._put_off, way.soonest), self._rank, self._locks)
                 return
             else:
                 await setting.route.wait_for_change(way.soonest.until)
@@ -83,6 +87,14 @@ class Errand:
             causes = [f"{cause.provider}: {cause.words or cause.reason}" for cause in way.obstacles]
             failover = "; ".join(causes) or f"the last attempt failed on {self._candidate.provider}"
         return Approach(gate.name, failover)
+
+    async def _attempt_or_unclaim(self, permit: Permit, approach: Approach) -> None:
+        try:
+            await self._attempt(permit, approach)
+        except Refusal:  # the store failed before the call
+            if self.has_claimed:
+                await self._store_without_fail(partial(unclaim, self._core, self._candidate.seq), self._locks)
+            raise
 
     async def _attempt(self, permit: Permit, approach: Approach) -> None:
         gate, claimed, outcome = permit.gate, None, None
@@ -117,7 +129,7 @@ class Errand:
             return claimed
 
         self.has_claimed = True
-        return await self._core.db.write(work, self._rank)
+        return await self._core.db.write(work, self._rank, self._locks)
 
     async def _call(self, permit: Permit, claimed: Claim, send: Send) -> Outcome:
         message = None
@@ -130,6 +142,8 @@ class Errand:
             failure.words = mask_message(failure.words, message) if message else failure.words
             return Outcome(failure=failure)
         except Refusal as refusal:
+            if refusal.code == "unavailable" and not permit.is_spent:
+                raise
             is_template = refusal.code in ("missing_variable", "invalid_template", "unknown_template")
             return Outcome(failure=OwnFault("template_error" if is_template else "refused", refusal.detail))
         except Exception as error:
@@ -166,12 +180,18 @@ class Errand:
             outcome.can_fail_over = setting.route.choose(setting.priority, delivery.address).gate is not None
         # The next claim queues up behind this result, so the worker need not wait for the commit.
         self._free_worker()
+        # A dead address goes on the suppression list, which concerns whoever else has it.
+        locks = None if failure and failure.kind == "dead" else self._locks
+        await self._store_without_fail(partial(settle, self._core, delivery, outcome), locks)
+
+    async def _store_without_fail(
+        self, work: Callable[[Transaction], Awaitable[None]], locks: list[int] | None
+    ) -> None:
+        """Losing a result would mean sending again. While it cannot be stored, no new claim can be either."""
         while True:
             try:
-                await self._core.db.write(partial(settle, self._core, delivery, outcome), self._rank)
-                return
+                return await self._core.db.write(work, self._rank, locks)
             except Refusal:
-                # Losing the result would mean sending again. No claim can be stored meanwhile either.
                 await self._core.clock.sleep(PAUSE_WHILE_STORE_IS_DOWN)
 
     async def _put_off(self, obstacle: Obstacle, tx: Transaction) -> None:

@@ -11,6 +11,7 @@ import structlog
 
 from notifyd.clock import Timer
 from notifyd.core import Core
+from notifyd.dispatch.allowance import Allowance
 from notifyd.dispatch.health import Health
 from notifyd.dispatch.limits import Quota, TokenBucket
 from notifyd.model import Obstacle
@@ -57,6 +58,7 @@ class Gate:
         self._timer: Timer | None = None
         self._probe_task: asyncio.Task[Failure | None] | None = None
         self._first_probes: asyncio.Task[None] | None = None
+        self._allowance: Allowance | None = None  # with several nodes
         self._slot_seconds = 1
         self._remembered_seconds = float(DAY)
 
@@ -71,8 +73,12 @@ class Gate:
         self.provider, self.bucket, self._healths = provider, None, {}
         self.quotas = [Quota(limit, calls) for limit in provider.settings.quota]
         self._last_call_at = self._last_call_at or (calls[-1][0] if calls else None)
+        if cluster := self._core.db.cluster:
+            self._allowance = Allowance(
+                self._core, cluster, self.name, self._slot_of, self._hand_out, self._changed
+            )
         self._set_rate()
-        if provider.probe_at_start:
+        if provider.probe_at_start and self._core.sends:
             self._first_probes = asyncio.create_task(self._probe_until_it_passes())
 
     def stop(self) -> None:
@@ -81,6 +87,8 @@ class Gate:
             if stoppable:
                 stoppable.cancel()
         self._probe_task = None
+        if self._allowance:
+            self._allowance.stop()
         for health in self._healths.values():
             health.stop()
         self.turn_all_away()
@@ -107,7 +115,7 @@ class Gate:
         for quota in self.quotas:
             if until := quota.full_until(priority, now, self.under_way):
                 return Obstacle("quota", self.name, f"its quota of {quota.limit} is used up", until)
-        return None
+        return self._allowance.obstacle(priority, now) if self._allowance else None
 
     def line_up(self, priority: Priority, health: Health, ready_at: float) -> Permit:
         """Ask for a permit. Its answer is False if an obstacle comes up first; if True, it must be released."""
@@ -138,6 +146,8 @@ class Gate:
                 quota.record(self._clock.now())  # the latest time at which the vendor can have counted it
         else:
             self._unspent -= 1
+            if self._allowance:
+                self._allowance.change(+1)
         if permit.is_trial:
             permit.health.trial_under_way = False
         if permit.is_trial or (self.quotas and self._is_nearly_full()):
@@ -146,7 +156,11 @@ class Gate:
             self._hand_out()
 
     async def record_call(self, tx: Transaction, now: float) -> None:
-        await provider_calls.record(tx, self.name, int(now - now % self._slot_seconds), now)
+        if not self._allowance:  # which records a call as it grants it
+            await provider_calls.record(tx, self.name, self._slot_of(now), now)
+
+    def _slot_of(self, now: float) -> int:
+        return int(now - now % self._slot_seconds)
 
     async def forget_old_calls(self, tx: Transaction) -> None:
         await provider_calls.prune(tx, self.name, self._clock.now() - self._remembered_seconds)
@@ -223,7 +237,23 @@ class Gate:
             if self._timer:
                 self._timer.cancel()
             self._timer = self._clock.call_at(now + seconds, self._hand_out) if seconds < math.inf else None
-        return bool(seconds)
+        return bool(seconds) or self._must_wait_for_other_nodes(priority, now)
+
+    def _must_wait_for_other_nodes(self, priority: Priority, now: float) -> bool:
+        if not (self._allowance and (self.bucket or self.quotas)):
+            return False
+        # Tokens that are held but not spent could all leave at once, so the nodes split that part of the burst.
+        share = max(1, int(self.bucket.capacity / max(len(self._core.senders), 1))) if self.bucket else 1000
+        if self._unspent < share:
+            if self._allowance.has_one(now):
+                return False
+            waiting = sum(not permit.answer.done() for permit in self._waiting[priority])
+            wanted = min(
+                waiting, share - self._unspent, (self.provider.max_connections or math.inf) - self.under_way
+            )
+            self._allowance.ask(priority, int(wanted), self.bucket, self.provider.settings.quota)
+        self.held_by = "rate_limit"
+        return True
 
     def _due_longest(self, first: Permit, now: float) -> Permit:
         rivals = [
@@ -239,6 +269,8 @@ class Gate:
         return trial
 
     def _grant(self, permit: Permit) -> None:
+        if self._allowance:
+            self._allowance.change(-1)
         self.under_way += 1
         self._unspent += 1
         self._not_urgent += permit.priority != "high"

@@ -23,6 +23,7 @@ class Lane:
         self.name = lane_name(setting.route.name, setting.priority)
         self.setting = setting
         self.chore = Chore(self.name, setting.core.clock, self._start_errands)
+        self.reserved: list[int] = []  # what it had in hand when it stopped
         self._ahead: deque[Candidate] = deque()  # may be stale: the claim looks again
         self._errands: dict[int, tuple[Errand, asyncio.Task[None]]] = {}
         self._working: set[int] = set()  # the errands that hold a worker
@@ -41,6 +42,7 @@ class Lane:
     async def stop(self) -> list[asyncio.Task[None]]:
         """Start nothing more, call off the errands that are still waiting, and return all that are left."""
         await self.chore.stop()
+        self.reserved = [*self._errands, *(candidate.seq for candidate in self._ahead)]
         for errand, task in self._errands.values():
             if not errand.has_claimed:
                 task.cancel()
@@ -51,9 +53,7 @@ class Lane:
         workers = self.workers
         while len(self._working) < workers:
             if not self._ahead:
-                # Errands that have not claimed yet still look ready in the store.
-                found = await deliveries.candidates(db, self.name, now, len(self._errands) + READ_AHEAD)
-                self._ahead.extend(candidate for candidate in found if candidate.seq not in self._errands)
+                self._ahead.extend(await self._find(now, workers))
                 if not self._ahead:
                     return await deliveries.next_ready_at(db, self.name, now)
             candidate = self._ahead.popleft()
@@ -61,6 +61,18 @@ class Lane:
             self._working.add(candidate.seq)
             self._errands[candidate.seq] = (errand, asyncio.create_task(self._run(errand, candidate.seq)))
         return None
+
+    async def _find(self, now: float, workers: int) -> list[Candidate]:
+        db = self.setting.core.db
+        if db.cluster:
+            # What one node holds back, another might have sent, and `high` cannot afford that.
+            ahead = 0 if self.setting.priority == "high" else workers // 2
+            return await db.cluster.reserve(
+                self.name, now, workers - len(self._working) + ahead, self._errands
+            )
+        # Errands that have not claimed yet still look ready in the store.
+        found = await deliveries.candidates(db.lookups, self.name, now, len(self._errands) + READ_AHEAD)
+        return [candidate for candidate in found if candidate.seq not in self._errands]
 
     async def _run(self, errand: Errand, seq: int) -> None:
         try:

@@ -22,16 +22,16 @@ class TokenBucket:
     def __init__(self, rate: Rate, burst: int | None, last_call_at: float | None, now: float) -> None:
         self.rate = rate
         burst_size = burst or max(1.0, rate.per_second / 10)
-        self._capacity = burst_size - min(rate.per_second * NETWORK_JITTER, (burst_size - 1) / 2)
-        self._level = self._capacity
+        self.capacity = burst_size - min(rate.per_second * NETWORK_JITTER, (burst_size - 1) / 2)
+        self._level = self.capacity
         self._updated_at = now
         if last_call_at is not None:
-            self._level = min(self._capacity, max(now - last_call_at - NETWORK_JITTER, 0) * rate.per_second)
+            self._level = min(self.capacity, max(now - last_call_at - NETWORK_JITTER, 0) * rate.per_second)
 
     def wait(self, now: float, reserved: int) -> float:
         """Seconds until one more token can be reserved; infinite if a reserved one has to go first."""
         self._refill(now)
-        if reserved + 1 > self._capacity:
+        if reserved + 1 > self.capacity:
             return math.inf
         return max(reserved + 1 - self._level, 0) / self.rate.per_second
 
@@ -41,8 +41,14 @@ class TokenBucket:
 
     def _refill(self, now: float) -> None:
         elapsed = max(now - self._updated_at, 0)
-        self._level = min(self._capacity, self._level + elapsed * self.rate.per_second)
+        self._level = min(self.capacity, self._level + elapsed * self.rate.per_second)
         self._updated_at = now
+
+
+def allowed_calls(quota: Rate, priority: Priority) -> int:
+    """The last tenth of an hourly or longer quota is for `high` alone."""
+    calls = int(quota.count)
+    return calls - calls // 10 if priority != "high" and quota.seconds >= HOUR else calls
 
 
 class Quota:
@@ -63,10 +69,7 @@ class Quota:
 
     def full_until(self, priority: Priority, now: float, under_way: int) -> float | None:
         """None if there is room; else when to look again, which is infinite if calls under way fill it."""
-        allowed = int(self.limit.count)
-        if priority != "high" and self.limit.seconds >= HOUR:
-            allowed -= allowed // 10
-        if self.used(now) + under_way < allowed:
+        if self.used(now) + under_way < allowed_calls(self.limit, priority):
             return None
         return self._slots[0][0] + self.limit.seconds if self._slots else math.inf
 

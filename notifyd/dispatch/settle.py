@@ -9,6 +9,7 @@ from notifyd.model import Delivery
 from notifyd.policy import fallback, retries
 from notifyd.providers.base import Failure
 from notifyd.store import Transaction, deliveries, stats
+from notifyd.store.cluster import Cluster
 
 log = structlog.get_logger()
 
@@ -31,7 +32,8 @@ async def settle(core: Core, claimed: Delivery, outcome: Outcome, tx: Transactio
     stats.count_call(tx, now, provider, failure.kind if failure else "ok")
     if failure is None:
         stats.count_latency(tx, now, delivery)
-        delivery.provider_ref = outcome.ref
+        if delivery.attempts == claimed.attempts:  # else a later attempt has a newer one
+            delivery.provider_ref = outcome.ref
         if is_ours:
             await outbox.end(core, tx, delivery, "sent", "accepted")
         if outcome.ref and provider in core.providers and core.providers[provider].has_hook:
@@ -53,20 +55,38 @@ async def settle(core: Core, claimed: Delivery, outcome: Outcome, tx: Transactio
     await deliveries.save(tx, delivery)
 
 
+async def unclaim(core: Core, seq: int, tx: Transaction) -> None:
+    """A claim that the store failed to confirm may yet have been stored. No call has followed it."""
+    delivery, cluster = await deliveries.get(tx, seq), core.db.cluster
+    if delivery and delivery.status == "sending" and (not cluster or delivery.node == cluster.node):
+        await outbox.retry_at(core, tx, delivery, "interrupted", core.clock.now())
+
+
 async def recover(core: Core, tx: Transaction) -> None:
     """At the start: whatever is still `sending` was cut off by a crash."""
-    interrupted, started_at = await deliveries.sending(tx), core.clock.now()
-    for delivery in interrupted:
-        delivery.crashes += 1
-        delivery.last_error = "the daemon stopped during the call, so its result is unknown"
-        delivery.note(core.clock.now(), "interrupted", provider=delivery.provider, detail=delivery.last_error)
-        await _follow(core, tx, delivery, retries.after_crash(delivery, core.clock.now()))
+    started_at = core.clock.now()
+    await _requeue(core, tx, await deliveries.sending(tx))
     # Steps of a fallback that all fell due during the stop still go one at a time: moving one moves the next.
     for step in await deliveries.overdue_fallback_steps(tx, started_at):
         if step.due_at < started_at:
             await outbox.reschedule(core, tx, step, fallback.WAITING, started_at)
+
+
+async def take_over(core: Core, cluster: Cluster, tx: Transaction) -> None:
+    """The same for the calls of nodes whose lease has run out."""
+    orphans = [await deliveries.get(tx, seq) for seq in await cluster.orphans(tx)]
+    await _requeue(core, tx, [delivery for delivery in orphans if delivery])
+
+
+async def _requeue(core: Core, tx: Transaction, interrupted: list[Delivery]) -> None:
+    for delivery in interrupted:
+        delivery.crashes += 1
+        delivery.node = None
+        delivery.last_error = "the daemon stopped during the call, so its result is unknown"
+        delivery.note(core.clock.now(), "interrupted", provider=delivery.provider, detail=delivery.last_error)
+        await _follow(core, tx, delivery, retries.after_crash(delivery, core.clock.now()))
     if interrupted:
-        log.warning("calls were cut off when the daemon last stopped", deliveries=len(interrupted))
+        log.warning("calls were cut off when a daemon stopped", deliveries=len(interrupted))
 
 
 async def _follow(core: Core, tx: Transaction, delivery: Delivery, verdict: retries.Verdict) -> None:

@@ -30,6 +30,10 @@ class Upkeep:
     def providers_changed(self) -> None:
         self._lifetime.wake()
 
+    def look_again(self) -> None:
+        self._expiry.wake()
+        self._lifetime.wake()
+
     def notice(self, delivery: Delivery) -> None:
         if delivery.status == "queued":
             if delivery.expires_at is not None:
@@ -65,7 +69,7 @@ class Upkeep:
                     await outbox.end(core, tx, delivery, "dlq", "lifetime_used_up", words)
 
         deadlines = []
-        for lane in list(self._lanes.values()):
+        for lane in list(self._lanes.values()) if core.sends else ():
             while lane.setting.route.is_down and (
                 oldest := await deliveries.longest_due(core.db.lookups, lane.name, 1)
             ):

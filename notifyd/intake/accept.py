@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from notifyd.core import Core, outbox
 from notifyd.core.attachments import StoredFile
+from notifyd.core.lines import lock_of
 from notifyd.errors import Refusal
 from notifyd.intake import digests, limits
 from notifyd.intake.plan import Order, check_messages, plan_deliveries, read_order, suppress
@@ -43,7 +44,12 @@ async def accept(core: Core, request: SendRequest, caller: str, *, is_test: bool
         order = replace(order, category=plain)
     if request.attachments:
         return await _accept_with_files(core, order)
-    return await core.db.write(partial(store, core, order, []), RANKS[order.priority])
+    return await core.db.write(partial(store, core, order, []), RANKS[order.priority], _locks(order))
+
+
+def _locks(order: Order) -> list[int]:
+    user_id = order.request.user_id
+    return [lock_of(user_id)] if user_id else [lock_of(None, address) for address in order.pinned.values()]
 
 
 async def _accept_with_files(core: Core, order: Order) -> Accepted:
@@ -54,7 +60,9 @@ async def _accept_with_files(core: Core, order: Order) -> Accepted:
     try:
         for file in order.request.attachments or ():
             files.append(await core.attachments.upload(file.filename, file.guess_type(), file.content))
-        accepted = await core.db.write(partial(store, core, order, files), RANKS[order.priority])
+        accepted = await core.db.write(
+            partial(store, core, order, files), RANKS[order.priority], _locks(order)
+        )
         is_kept = not accepted.replayed and not accepted.notification.reason
         return accepted
     except asyncio.CancelledError:

@@ -190,6 +190,7 @@ async def steer(core: Core, seq: int, state: CampaignState) -> None:
         campaign.state, campaign.finished_at = state, None
         campaign.sweep_after = None if state == "paused" else 0
         await campaigns.save_progress(tx, campaign)
+        tx.topics.append("campaigns")
         tx.after_commit(core.announce_campaigns)
 
     await core.db.write(store, Rank.CONSENT)

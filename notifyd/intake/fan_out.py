@@ -41,7 +41,7 @@ class FanOut:
 
     async def _work(self) -> float | None:
         db = self._core.db
-        while True:
+        while self._core.leads:
             active = {
                 each.seq: each for each in await campaigns.unfinished(db.lookups) if each.state != "paused"
             }
@@ -58,6 +58,7 @@ class FanOut:
             fed = await db.write(partial(self._step, due[0]), Rank.BULK)
             earlier = self._turns.pop(due[0])
             self._turns[due[0]] = fed or earlier
+        return None
 
     async def _needs_step(self, campaign: Campaign, now: float) -> bool:
         db = self._core.db.lookups
@@ -142,8 +143,7 @@ class FanOut:
                     partial(log.error, "campaign paused", campaign=campaign.id, error=refusal.detail)
                 )
                 return fed
-            for user_id in page:
-                fed.update(await self._reach(tx, campaign, order, user_id))
+            fed.update(*await tx.each(self._reach(tx, campaign, order, user_id) for user_id in page))
         campaign.cursor = page[-1] if len(page) == size else ""
         campaign.fanned_out = len(page) < size
         campaign.reached += len(page)

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from notifyd import push_tokens
 from notifyd.addresses import clean_address, clean_phone
 from notifyd.core import Core, outbox
-from notifyd.core.lines import line_of
+from notifyd.core.lines import line_of, lock_of
 from notifyd.errors import Refusal, invalid
 from notifyd.fields import Email, Strict
 from notifyd.intake.request import Line, Locale, check_data
@@ -59,7 +59,7 @@ class UserFields(Strict):
 
 class DeviceFields(Strict):
     platform: Platform
-    token: str | None = Field(None, max_length=4096)
+    token: str | None = Field(None, max_length=2048)
     subscription: dict[str, Any] | None = None
 
 
@@ -120,7 +120,7 @@ async def save_user(core: Core, user_id: str, fields: UserFields, *, is_patch: b
         await users.put(tx, user)
         return before, user
 
-    before, user = await core.db.write(save)
+    before, user = await core.db.write(save, recipients=[lock_of(user_id)])
     if before and before.quiet_start:
         await move_held(core, user_id)
     return user

@@ -51,7 +51,7 @@ class Alerts:
 
     async def _look(self) -> float | None:
         core, now = self._core, self._core.clock.now()
-        if not core.config.alerts:
+        if not (core.config.alerts and core.leads):
             return None
         self._look_again_at = now + 1  # a flood of dead letters is looked at once a second
         incidents: dict[str, dict[str, Any]] = await state.get(core.db.lookups, "incidents", {})
@@ -78,6 +78,14 @@ class Alerts:
 
     def _providers_down(self, incidents: dict[str, dict[str, Any]]) -> dict[str, Trouble]:
         troubles = {}
+        cluster = self._core.db.cluster
+        for node in cluster.nodes if cluster else ():  # each node has its own breakers
+            for provider, words in (
+                node.about["providers_down"].items() if cluster and node.id != cluster.node else ()
+            ):
+                troubles[f"provider {provider}"] = Trouble(
+                    f"provider {provider} is down", f"Its breaker opened: {words}"
+                )
         for gate in self._dispatcher.gates.values():
             health, name = gate.health(), f"provider {gate.name}"
             # A restart closes every breaker, so an incident ends only with a message that the provider took.

@@ -62,7 +62,9 @@ class Archiver:
     async def _work(self) -> float | None:
         core, server = self._core, self._core.config.server
         await self._scrub()
-        if core.clock.now() >= self._next_pass_at:
+        if not core.leads:
+            self._next_pass_at = core.clock.now() + 1
+        elif core.clock.now() >= self._next_pass_at:
             if name := await state.get(core.db.lookups, IN_PROGRESS):
                 await self._remove_archived(name)
             after_seq: int | None = 0

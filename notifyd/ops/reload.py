@@ -13,7 +13,7 @@ from notifyd.errors import Refusal, StartError
 
 log = structlog.get_logger()
 
-NEED_A_RESTART = ("listen", "data_dir", "socket", "log_level")
+NEED_A_RESTART = ("listen", "data_dir", "database", "socket", "log_level")
 
 
 class Reloader:

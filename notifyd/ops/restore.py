@@ -45,6 +45,10 @@ class Restored:
 
 async def restore(config: Config, clock: Clock, backup: Path) -> Restored:
     """Works on a copy, which takes the database's place only when it is complete. Raises StartError."""
+    if config.server.database:
+        raise StartError(
+            "restore is for SQLite; leave server.database out, restore, and then run `notifyd db copy`"
+        )
     folder, result = config.server.data_dir, Restored()
     current, workshop = folder / snapshots.DATABASE_NAME, folder / "restoring"
     try:

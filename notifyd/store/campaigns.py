@@ -14,6 +14,7 @@ async def _where(db: Reader, condition: str, params: Params = ()) -> list[Campai
 
 async def add(tx: Transaction, campaign: Campaign) -> None:
     campaign.seq = await tx.insert(_TABLE.insert, _TABLE.values(campaign))
+    tx.topics.append("campaigns")
 
 
 async def save_progress(tx: Transaction, campaign: Campaign) -> None:

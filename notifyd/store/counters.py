@@ -9,7 +9,7 @@ async def add(tx: Transaction, changes: Mapping[tuple[str, str], int]) -> None:
     await tx.execute_many(
         "INSERT INTO counters VALUES (?, ?, ?)"
         " ON CONFLICT (scope, name) DO UPDATE SET value = counters.value + excluded.value",
-        [(scope, name, change) for (scope, name), change in changes.items() if change],
+        [(scope, name, change) for (scope, name), change in sorted(changes.items()) if change],
     )
 
 

@@ -4,7 +4,7 @@ import fcntl
 import os
 import secrets
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
 
@@ -12,8 +12,10 @@ import aiosqlite
 
 from notifyd.errors import StartError
 from notifyd.store import schema, snapshots
+from notifyd.store.cluster import Cluster
 from notifyd.store.room import Room
 from notifyd.store.session import DirectReader, Reader, ThreadReader, Transaction
+from notifyd.store.sqlite_writer import SqliteWriter
 from notifyd.store.writer import Rank, ResultT, Writer
 
 WRITER_PRAGMAS = (
@@ -27,21 +29,35 @@ CHECKPOINT_PAGES = 2000
 
 
 class Database:
-    def __init__(self, writer: Writer, lookups: Reader, searches: Reader, room: Room, secret: bytes) -> None:
+    def __init__(
+        self,
+        writer: Writer,
+        lookups: Reader,
+        searches: Reader,
+        room: Room,
+        secret: bytes,
+        cluster: Cluster | None = None,
+    ) -> None:
         self._writer = writer
         self.lookups = lookups  # for a few rows found by index
         self.searches = searches  # for anything longer
         self.room = room
+        self.cluster = cluster  # only where several nodes share the store
         self.secret = secret
 
     def write(
-        self, work: Callable[[Transaction], Awaitable[ResultT]], rank: Rank = Rank.NORMAL
+        self,
+        work: Callable[[Transaction], Awaitable[ResultT]],
+        rank: Rank = Rank.NORMAL,
+        recipients: Collection[int] | None = None,
     ) -> Awaitable[ResultT]:
         """Run `work` in a transaction, and give its result once that is synced to disk.
 
         `work` must be short, and await nothing but the store. Raises Refusal if nothing can be stored.
+        If it changes only the rows of some recipients, and may safely be run twice, name their locks
+        (see core/lines.py): other nodes then work beside it.
         """
-        return self._writer.submit(work, rank)
+        return self._writer.submit(work, rank, recipients)
 
     async def check_writable(self) -> None:
         """Raises Refusal unless the last write worked, or a new one does."""
@@ -73,7 +89,7 @@ class Database:
                 raise StartError(f"{path} is damaged, and has been left as it is: {error}") from None
 
             # Only the writer may checkpoint, which a last connection does as it closes: so it closes last.
-            writer = Writer(connection)
+            writer = SqliteWriter(connection)
             stack.push_async_callback(writer.close)
             direct = stack.enter_context(closing(_connect(path)))
             direct.execute("PRAGMA query_only = ON")

@@ -14,6 +14,7 @@ _STATUS = TABLE.columns.index("status")
 # Each of these repeats the condition of a partial index.
 _READY = "head = 1 AND status = 'queued'"
 _IN_LINE = "status IN ('queued', 'sending')"
+_FALLING_BACK = "status = 'queued' AND reason = 'fallback'"
 _EXPIRING = "status = 'queued' AND expires_at IS NOT NULL"
 
 
@@ -28,6 +29,15 @@ class Candidate:
     reason: str | None
     provider: str | None  # the last one tried
     crashes: int
+    line: int
+    # Its end touches the notification's other deliveries, and without a user those may be in anyone's lines.
+    reaches_others: bool
+
+
+CANDIDATE_COLUMNS = (
+    "seq, next_attempt_at, due_at, address, reason, provider, crashes, line,"
+    " pinned = 1 AND (needs_cleanup = 1 OR fallback_step IS NOT NULL)"
+)
 
 
 async def where(db: Reader, condition: str, params: Params = ()) -> list[Delivery]:
@@ -46,6 +56,7 @@ async def add(tx: Transaction, delivery: Delivery) -> None:
     is_head = int(is_open and not has_company)
     delivery.seq = await tx.insert(TABLE.insert, (*values, is_head, address_key(delivery.address)))
     tx.deliveries[delivery.seq] = (delivery, values)
+    tx.topics.append(delivery.lane)
     stats.count_status(tx, delivery, delivery.status, 1)
     if not is_open:
         stats.count_end(tx, delivery)
@@ -71,6 +82,8 @@ async def save(tx: Transaction, delivery: Delivery) -> None:
         changed["head"] = 0
     await tx.execute(_update(tuple(changed)), (*changed.values(), delivery.seq))
     tx.deliveries[delivery.seq] = (delivery, after)
+    if delivery.status == "queued" or delivery.campaign_seq:
+        tx.topics.append(delivery.lane)
     if (was_open or is_open) and delivery.status != "sending" and changed.keys() & {"status", "due_at"}:
         await _choose_head(tx, delivery.line)
 
@@ -118,7 +131,7 @@ async def of_notification(db: Reader, notification_seq: int) -> list[Delivery]:
 async def candidates(db: Reader, lane: str, now: float, limit: int) -> list[Candidate]:
     """The heads that may be tried now, longest ready first."""
     rows = await db.all(
-        "SELECT seq, next_attempt_at, due_at, address, reason, provider, crashes FROM deliveries"
+        f"SELECT {CANDIDATE_COLUMNS} FROM deliveries"
         f" WHERE lane = ? AND {_READY} AND next_attempt_at <= ? ORDER BY next_attempt_at, seq LIMIT ?",
         (lane, now, limit),
     )
@@ -140,7 +153,15 @@ async def next_ready_at(db: Reader, lane: str, now: float) -> float | None:
 
 
 async def claimable(tx: Transaction, seq: int, now: float) -> Delivery | None:
-    return next(iter(await where(tx, f"seq = ? AND {_READY} AND next_attempt_at <= ?", (seq, now))), None)
+    """The condition is worded so that only the primary key can serve it."""
+    return next(
+        iter(
+            await where(
+                tx, "seq = ? AND head > 0 AND status || '' = 'queued' AND next_attempt_at <= ?", (seq, now)
+            )
+        ),
+        None,
+    )
 
 
 async def head_of_line(db: Reader, line: int) -> Delivery | None:
@@ -176,12 +197,16 @@ async def first_to_expire(db: Reader, limit: int) -> list[Delivery]:
 
 
 async def overdue_fallback_steps(db: Reader, now: float) -> list[Delivery]:
-    steps = "SELECT seq FROM deliveries INDEXED BY deliveries_falling_back WHERE status = 'queued' AND reason = 'fallback'"
+    steps = f"SELECT seq FROM deliveries INDEXED BY deliveries_falling_back WHERE {_FALLING_BACK}"
     return await where(db, f"seq IN ({steps} AND due_at < ?) ORDER BY seq", (now,))
 
 
 async def sending(db: Reader) -> list[Delivery]:
     return await where(db, "status = 'sending'")
+
+
+async def is_suspect_sending(db: Reader) -> bool:
+    return bool(await db.one("SELECT 1 FROM deliveries WHERE status = 'sending' AND crashes > 0 LIMIT 1"))
 
 
 async def remember_ref(tx: Transaction, provider: str, ref: str, delivery_seq: int) -> None:

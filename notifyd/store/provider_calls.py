@@ -3,11 +3,11 @@
 from notifyd.store.session import Reader, Transaction
 
 
-async def record(tx: Transaction, provider: str, slot: int, now: float) -> None:
+async def record(tx: Transaction, provider: str, slot: int, now: float, calls: int = 1) -> None:
     await tx.execute(
-        "INSERT INTO provider_calls VALUES (?, ?, 1, ?) ON CONFLICT (provider, slot)"
-        " DO UPDATE SET calls = provider_calls.calls + 1, last_at = excluded.last_at",
-        (provider, slot, now),
+        "INSERT INTO provider_calls VALUES (?, ?, ?, ?) ON CONFLICT (provider, slot)"
+        " DO UPDATE SET calls = provider_calls.calls + excluded.calls, last_at = excluded.last_at",
+        (provider, slot, calls, now),
     )
 
 
@@ -18,6 +18,13 @@ async def since(db: Reader, provider: str, start: float) -> list[tuple[float, in
         (provider, start),
     )
     return [(row[0], row[1]) for row in rows]
+
+
+async def count_since(db: Reader, provider: str, start: float) -> tuple[int, float]:
+    """The calls, and the time at which the oldest slot of them ended."""
+    sql = "SELECT sum(calls), min(last_at) FROM provider_calls WHERE provider = ? AND last_at > ?"
+    calls, oldest_at = (await db.all(sql, (provider, start)))[0]
+    return int(calls or 0), oldest_at or start
 
 
 async def prune(tx: Transaction, provider: str, before_slot: float) -> None:

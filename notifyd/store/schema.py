@@ -12,9 +12,11 @@ from notifyd.store.snapshots import APPLICATION_ID
 CHECKED_UP_TO = 64 * 1024 * 1024
 
 
-def migrations() -> list[str]:
+def migrations(dialect: str = "") -> list[str]:
     """The scripts in order. A database's `user_version` says how many of them it has had."""
-    scripts = [file for file in (files("notifyd") / "migrations").iterdir() if file.name.endswith(".sql")]
+    scripts = [
+        file for file in (files("notifyd") / "migrations" / dialect).iterdir() if file.name.endswith(".sql")
+    ]
     return [script.read_text(encoding="utf-8") for script in sorted(scripts, key=lambda file: file.name)]
 
 

@@ -1,7 +1,7 @@
 """The handles through which the store's modules run SQL."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import fields
 from hashlib import blake2b
 from operator import attrgetter
@@ -14,6 +14,7 @@ from notifyd.addresses import fold
 Row = tuple[Any, ...]
 Params = Sequence[object]
 RecordT = TypeVar("RecordT")
+ResultT = TypeVar("ResultT")
 
 # SQLite moves the first 4 KB of a row between pages and may leave stale copies of it behind. The rest lies
 # in overflow pages, which `secure_delete` zeroes. So whatever must be wiped for good is stored after this.
@@ -53,28 +54,32 @@ class DirectReader(Reader):
         return self.connection.execute(sql, params).fetchall()
 
 
-class Transaction(DirectReader):
+class Transaction(Reader):
     """One job's share of a group commit. If the job raises, nothing that it did here takes effect."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self.connection = connection
+    def __init__(self) -> None:
         self.callbacks: list[Callable[[], object]] = []
         self.counts: list[tuple[str, str, int]] = []
         self.samples: list[tuple[int, str, int]] = []
+        self.topics: list[str] = []  # what other nodes are told has changed: a lane's name, "templates", ...
         # Each delivery that this job has read, with its stored values: one object per row, so none goes stale.
         self.deliveries: dict[int, tuple[Any, Row]] = {}
         self.wiped = False  # asks for the write-ahead log to be emptied soon after the commit
 
     async def execute(self, sql: str, params: Params = ()) -> int:
         """Returns the number of rows changed."""
-        return self.connection.execute(sql, params).rowcount
+        raise NotImplementedError
 
     async def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
-        self.connection.executemany(sql, rows)
+        raise NotImplementedError
 
     async def insert(self, sql: str, params: Params) -> int:
         """Returns the new row's `seq`."""
-        return self.connection.execute(sql, params).lastrowid or 0
+        raise NotImplementedError
+
+    async def each(self, parts: Iterable[Awaitable[ResultT]]) -> list[ResultT]:
+        """Run parts that do not depend on one another. A store across a network runs them together."""
+        return [await part for part in parts]
 
     def after_commit(self, callback: Callable[[], object]) -> None:
         self.callbacks.append(callback)
@@ -86,6 +91,21 @@ class Transaction(DirectReader):
     def sample(self, at: float, name: str, change: int = 1) -> None:
         """The same for a count over time."""
         self.samples.append((int(at // 60), name, change))
+
+
+class SqliteTransaction(DirectReader, Transaction):
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        Transaction.__init__(self)
+        self.connection = connection
+
+    async def execute(self, sql: str, params: Params = ()) -> int:
+        return self.connection.execute(sql, params).rowcount
+
+    async def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
+        self.connection.executemany(sql, rows)
+
+    async def insert(self, sql: str, params: Params) -> int:
+        return self.connection.execute(sql, params).lastrowid or 0
 
 
 class Table(Generic[RecordT]):
@@ -101,7 +121,7 @@ class Table(Generic[RecordT]):
 
 
 def placeholders(values: Sequence[object]) -> str:
-    return ", ".join("?" * len(values))
+    return ", ".join("?" * len(values)) or "NULL"
 
 
 def address_key(address: str | None) -> int | None:

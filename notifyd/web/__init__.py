@@ -12,3 +12,4 @@ ROUTES: list[web.AbstractRouteDef] = [
     *metrics.routes,
     *reference.routes,
 ]
+WORKER_ROUTES: list[web.AbstractRouteDef] = [*health.routes, *metrics.routes]

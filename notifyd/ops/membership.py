@@ -1,0 +1,116 @@
+"""Being one node of several: the heartbeat, taking over from the dead, and acting on the others' news."""
+
+import asyncio
+import hashlib
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import structlog
+
+from notifyd import __version__
+from notifyd.chore import Chore
+from notifyd.core import Core, pausing
+from notifyd.dispatch import Dispatcher
+from notifyd.dispatch.settle import take_over
+from notifyd.errors import Refusal
+from notifyd.store.cluster import HEARTBEAT, Cluster
+
+log = structlog.get_logger()
+
+
+class Membership:
+    def __init__(self, core: Core, cluster: Cluster, dispatcher: Dispatcher, chores: list[Chore]) -> None:
+        self._core = core
+        self._cluster = cluster
+        self._dispatcher = dispatcher
+        self._chores = chores
+        self._news: set[str] = set()
+        self._disagreeing: set[str] = set()
+        self._is_cut_off = False
+        self._beating: asyncio.Task[None] | None = None
+        self._catching_up = Chore("other nodes", core.clock, self._catch_up)
+        cluster.watchers.append(self._hear)
+
+    async def join(self) -> None:
+        await self._beat()
+        self._beating = asyncio.create_task(self._keep_beating())
+        self._catching_up.start()
+
+    async def leave(self) -> None:
+        """After the last call has been recorded: until then the lease must be kept."""
+        await self._catching_up.stop()
+        if self._beating:
+            self._beating.cancel()
+            await asyncio.wait([self._beating])
+            await self._cluster.leave(
+                [seq for lane in self._dispatcher.lanes.values() for seq in lane.reserved]
+            )
+
+    def _about(self) -> dict[str, Any]:
+        core, gates = self._core, self._dispatcher.gates.values()
+        categories = repr(sorted(core.config.categories.items()))
+        return {
+            "role": core.role,
+            "version": __version__,
+            "categories": hashlib.sha256(categories.encode()).hexdigest()[:16],
+            "calls_under_way": sum(gate.under_way for gate in gates),
+            "providers_down": {
+                g.name: g.health().last_error for g in gates if g.health().breaker.state != "closed"
+            },
+        }
+
+    async def _beat(self) -> None:
+        about = self._about()
+        await self._cluster.heartbeat(about)
+        others = {node.id for node in self._cluster.nodes if node.about["categories"] != about["categories"]}
+        if others - self._disagreeing:
+            log.error(
+                "this node's categories disagree with other nodes'; give all the same config",
+                nodes=sorted(others),
+            )
+        self._disagreeing = others
+
+    async def _keep_beating(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT)
+            try:
+                await self._beat()
+            except Refusal as refusal:
+                if not self._is_cut_off:
+                    log.error("cannot renew this node's lease", error=refusal.detail)
+                self._is_cut_off = True
+            else:
+                self._is_cut_off = False
+                self._hear(["heartbeat"])
+
+    def _hear(self, topics: Collection[str]) -> None:
+        for topic in topics:
+            if lane := self._dispatcher.lanes.get(topic):
+                lane.chore.wake()
+                if lane.setting.priority == "low":
+                    self._core.announce_campaigns()
+            else:
+                self._news.add(topic)
+                self._catching_up.wake()
+
+    async def _catch_up(self) -> None:
+        core, news = self._core, set(self._news)
+        self._news.clear()
+        try:
+            if news & {"templates", "missed"}:
+                await core.catalog.load_stored()
+            if news & {"paused", "missed"}:
+                self._dispatcher.notice_pause(await pausing.paused_channels(core.db.lookups))
+        except Refusal:
+            self._news |= news
+            raise
+        # Deadlines that other nodes have set, and reservations that have run out, are found by looking.
+        for chore in self._chores:
+            chore.wake()
+        self._dispatcher.look_again()
+        if "heartbeat" in news and core.sends:
+            with suppress(Refusal):
+                if await self._cluster.orphans(core.db.lookups):
+                    await core.db.write(partial(take_over, core, self._cluster))

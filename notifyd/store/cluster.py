@@ -1,0 +1,55 @@
+"""What a store that several nodes share offers beyond `Database`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from notifyd.store.deliveries import Candidate
+from notifyd.store.session import Reader, Transaction
+from notifyd.store.writer import ResultT
+
+HEARTBEAT = 2.0
+LEASE = 15.0  # a node not heard from for this long is taken for dead
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    id: str
+    started_at: float
+    seen_at: float
+    about: dict[str, Any]  # what it says of itself
+
+
+class Cluster(ABC):
+    def __init__(self, node: str) -> None:
+        self.node = node
+        self.nodes: list[Node] = []  # the living, oldest first, as of the last heartbeat
+        self.watchers: list[
+            Callable[[Collection[str]], None]
+        ] = []  # given the topics that other nodes tell of
+
+    @abstractmethod
+    async def heartbeat(self, about: dict[str, Any]) -> None:
+        """Renew this node's lease, learn of the others, and set the clock by the database's."""
+
+    @property
+    @abstractmethod
+    def holds_lease(self) -> bool:
+        """False well before any other node may take this one's calls over."""
+
+    @abstractmethod
+    async def orphans(self, db: Reader) -> list[int]:
+        """The deliveries that are `sending` on a node whose lease has run out."""
+
+    @abstractmethod
+    async def reserve(self, lane: str, now: float, limit: int, held: Collection[int]) -> list[Candidate]:
+        """Ready heads that other nodes will leave alone for a moment. Only the claim decides who sends."""
+
+    @abstractmethod
+    async def leave(self, reserved: Collection[int]) -> None:
+        """At a clean stop: end the lease, and give back what was reserved."""
+
+    @abstractmethod
+    async def aside(self, lock: str, work: Callable[[Transaction], Awaitable[ResultT]]) -> ResultT:
+        """A small transaction outside the group commit, under a lock of its own. The next commit syncs it."""

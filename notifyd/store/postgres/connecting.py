@@ -1,0 +1,108 @@
+"""Connections, the schema, and errors that never show the URL's password."""
+
+import secrets
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import asyncpg
+
+from notifyd.errors import Refusal, StartError
+from notifyd.store.schema import migrations
+
+Connection = Any  # asyncpg's own, or a pool's proxy for one
+
+FAULTS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+EVERYTHING_LOCK = 0x4E544659  # held shared by jobs that name their recipients, and alone by all others
+CONNECT_TIMEOUT = 3.0
+STATEMENT_TIMEOUT = 20.0
+
+SETTINGS = {
+    "application_name": "notifyd",
+    "synchronous_commit": "on",
+    # A frozen node must not keep its locks.
+    "idle_in_transaction_session_timeout": "5s",
+    # Every query is written for an index. Statistics of a queue are always stale, and mislead the planner.
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "enable_sort": "off",
+    "plan_cache_mode": "force_generic_plan",
+    "jit": "off",
+}
+
+
+class Address:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        parts = urlsplit(url)
+        self._secrets = [
+            parts.password or "",
+            unquote(parts.password or ""),
+            *parse_qs(parts.query).get("password", ()),
+        ]
+        self._options: dict[str, Any] = {
+            "timeout": CONNECT_TIMEOUT,
+            "command_timeout": STATEMENT_TIMEOUT,
+            "server_settings": SETTINGS,
+            "statement_cache_size": 512,
+            "max_cached_statement_lifetime": 300,  # so that plans made on empty tables do not last
+        }
+
+    async def connect(self) -> Connection:
+        return await asyncpg.connect(self._url, **self._options)
+
+    async def first_connection(self) -> Connection:
+        try:
+            return await self.connect()
+        except ValueError:  # its words would quote the part of the URL that it cannot read
+            raise StartError(
+                "server.database: the URL is malformed; percent-encode marks in the password"
+            ) from None
+        except FAULTS as error:
+            raise StartError(f"server.database: cannot connect: {self.words(error)}") from None
+
+    async def pool(self, size: int) -> Any:
+        async def keep_as_is(connection: Connection) -> None:
+            """The usual reset costs a round trip, and nothing here leaves state behind."""
+
+        return await asyncpg.create_pool(
+            self._url, min_size=0, max_size=size, reset=keep_as_is, **self._options
+        )
+
+    def words(self, error: BaseException) -> str:
+        text = str(error).partition("\n")[0] or type(error).__name__  # later lines quote the row
+        for secret in filter(None, self._secrets):
+            text = text.replace(secret, "***")
+        return text
+
+    def refusal(self, error: BaseException) -> Refusal:
+        return Refusal("unavailable", f"the database cannot be reached: {self.words(error)}", retry_after=2)
+
+
+async def stored_format(connection: Connection) -> int:
+    if not await connection.fetchval("SELECT to_regclass('state') IS NOT NULL"):
+        return 0
+    return int(await connection.fetchval("SELECT value FROM state WHERE name = 'format'") or 0)
+
+
+async def prepare(connection: Connection) -> bytes:
+    """Bring the schema up to date, in one transaction, and return the installation's secret."""
+    scripts = migrations("postgres")
+    async with connection.transaction():
+        await connection.execute("SELECT pg_advisory_xact_lock($1)", EVERYTHING_LOCK)
+        version = await stored_format(connection)
+        if version > len(scripts):
+            raise StartError(
+                f"server.database was written by a newer notifyd (format {version}; this one reads up to "
+                f"{len(scripts)}). Upgrade this node; nothing has been changed."
+            )
+        for script in scripts[version:]:
+            await connection.execute(script, timeout=3600)
+        if version < len(scripts):
+            upsert = "INSERT INTO state VALUES ('format', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+            await connection.execute(upsert, str(len(scripts)))
+        await connection.execute(
+            "INSERT INTO secrets VALUES ('signing', $1) ON CONFLICT DO NOTHING", secrets.token_bytes(32)
+        )
+        return bytes(await connection.fetchval("SELECT value FROM secrets WHERE name = 'signing'"))

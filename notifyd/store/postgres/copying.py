@@ -1,0 +1,92 @@
+"""Moving a whole installation from SQLite to PostgreSQL, in one transaction. The source is only read."""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from notifyd.errors import StartError
+from notifyd.store import snapshots
+from notifyd.store.database import locked_folder
+from notifyd.store.postgres.connecting import EVERYTHING_LOCK, FAULTS, Address, Connection, prepare
+from notifyd.store.postgres.statements import storable
+from notifyd.store.schema import migrations
+
+ROWS_PER_STEP = 5000
+BYTES_PER_STEP = 16 * 1024 * 1024
+# A node that has merely started has written to the others, so only these say that the target is in use.
+MUST_BE_EMPTY = ("users", "notifications", "choices", "suppressions", "campaigns")
+
+Progress = Callable[[str, int, int], None]  # table, rows done, rows in all
+
+
+async def copy_to_postgres(folder: Path, url: str, progress: Progress) -> dict[str, int]:
+    """Returns each table's rows, counted on both sides. Raises StartError, with the target as it was."""
+    path, address = folder / snapshots.DATABASE_NAME, Address(url)
+    if not path.is_file():
+        raise StartError(f"there is no {path} to copy")
+    with locked_folder(folder):
+        target = await address.first_connection()
+        try:
+            with closing(snapshots.read_only(path)) as source:
+                if source.execute("PRAGMA user_version").fetchone()[0] != len(migrations()):
+                    raise StartError(
+                        f"{path} is in another format; run this version of notifyd on it once first"
+                    )
+                await prepare(target)
+                async with target.transaction():
+                    await _claim_target(target)
+                    return await _copy_tables(source, target, progress)
+        except sqlite3.Error as error:
+            raise StartError(f"{path} is damaged, and nothing has been copied: {error}") from None
+        except FAULTS as error:
+            raise StartError(f"nothing has been copied: {address.words(error)}") from None
+        finally:
+            target.terminate()
+
+
+async def _claim_target(target: Connection) -> None:
+    await target.execute("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL enable_seqscan = on")
+    await target.execute("SELECT pg_advisory_xact_lock($1)", EVERYTHING_LOCK)
+    for table in MUST_BE_EMPTY:
+        if await target.fetchval(f"SELECT 1 FROM {table} LIMIT 1"):
+            raise StartError(f"the target already holds {table}; copy into an empty database")
+    if await target.fetchval("SELECT 1 FROM nodes WHERE seen_at > extract(epoch FROM now()) - 15"):
+        raise StartError("a node is running on the target; stop it first")
+
+
+async def _copy_tables(source: sqlite3.Connection, target: Connection, progress: Progress) -> dict[str, int]:
+    names = source.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'")
+    counts = {
+        name: source.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for (name,) in names.fetchall()
+    }
+    for table, total in counts.items():
+        others = "WHERE name != 'format'" if table == "state" else ""
+        await target.execute(f"DELETE FROM {table} {others}")
+        await _copy_rows(source.execute(f"SELECT * FROM {table}"), target, table, total, progress)
+        arrived = await target.fetchval(f"SELECT count(*) FROM {table} {others}", timeout=3600)
+        if arrived != total:
+            raise StartError(f"nothing has been copied: {table} has {total:,} rows, and {arrived:,} arrived")
+    # Numbers that retention has freed are not used again.
+    highest = dict(source.execute("SELECT name, seq FROM sqlite_sequence"))
+    highest["consent_history"] = source.execute("SELECT max(seq) FROM consent_history").fetchone()[0]
+    for table, seq in highest.items():
+        await target.execute("SELECT setval(pg_get_serial_sequence($1, 'seq'), $2)", table, seq or 1)
+    await target.execute(f"ANALYZE {', '.join(counts)}", timeout=3600)
+    return counts
+
+
+async def _copy_rows(
+    rows: sqlite3.Cursor, target: Connection, table: str, total: int, progress: Progress
+) -> None:
+    columns, done = [column[0] for column in rows.description], 0
+    while done < total:
+        step, size = [], 0
+        for row in rows:
+            step.append(storable(row))
+            size += sum(len(value) for value in row if isinstance(value, str | bytes))
+            if len(step) == ROWS_PER_STEP or size > BYTES_PER_STEP:
+                break
+        await target.copy_records_to_table(table, records=step, columns=columns, timeout=3600)
+        done += len(step) or total
+        progress(table, done, total)

@@ -1,0 +1,110 @@
+"""Readers and transactions on PostgreSQL, and running several jobs in step.
+
+A job is written for one message, a statement at a time. Here each statement would be a round trip, so jobs
+for different recipients advance together: all run to their next statement, and those that are alike go as one.
+"""
+
+from collections.abc import Awaitable, Coroutine, Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from notifyd.store.postgres import statements
+from notifyd.store.postgres.connecting import FAULTS, Address, Connection
+from notifyd.store.session import Params, Reader, Row, Transaction
+
+ResultT = TypeVar("ResultT")
+
+
+class PoolReader(Reader):
+    def __init__(self, address: Address, pool: Any) -> None:
+        self._address = address
+        self._pool = pool
+
+    async def all(self, sql: str, params: Params = ()) -> list[Row]:
+        try:
+            rows = await self._pool.fetch(statements.translate(sql), *statements.storable(params))
+        except FAULTS as error:
+            raise self._address.refusal(error) from None
+        return [tuple(row) for row in rows]
+
+
+@dataclass(slots=True)
+class _Statement:
+    """Awaiting this hands it to `in_step`, which sends the result back."""
+
+    kind: statements.Kind
+    sql: str
+    params: Params
+
+    def __await__(self) -> Generator["_Statement", Any, Any]:
+        return (yield self)
+
+
+class PostgresTransaction(Transaction):
+    def __init__(self, connection: Connection, *, is_in_step: bool = False) -> None:
+        super().__init__()
+        self.has_written = False
+        self._connection = connection
+        self._is_in_step = is_in_step
+
+    async def _run(self, kind: statements.Kind, sql: str, params: Params) -> Any:
+        self.has_written |= kind != "rows"
+        if self._is_in_step:
+            return await _Statement(kind, sql, params)
+        return (await statements.run(self._connection, kind, sql, [params]))[0]
+
+    def all(self, sql: str, params: Params = ()) -> Coroutine[Any, Any, list[Row]]:
+        return self._run("rows", sql, params)
+
+    def execute(self, sql: str, params: Params = ()) -> Coroutine[Any, Any, int]:
+        return self._run("count", sql, params)
+
+    def insert(self, sql: str, params: Params) -> Coroutine[Any, Any, int]:
+        return self._run("seq", sql, params)
+
+    async def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
+        if self._is_in_step:
+            for params in rows:
+                await self.execute(sql, params)
+        elif each := [statements.storable(params) for params in rows]:
+            await self._connection.executemany(statements.translate(sql), each)
+
+    async def each(self, parts: Iterable[Awaitable[ResultT]]) -> list[ResultT]:
+        if self._is_in_step:
+            return await super().each(parts)
+        self._is_in_step = True
+        try:
+            results = await in_step(self._connection, list(parts))
+        finally:
+            self._is_in_step = False
+        if errors := [result for result in results if isinstance(result, Exception)]:
+            raise errors[0]
+        return results
+
+
+async def in_step(connection: Connection, parts: Sequence[Awaitable[Any]]) -> list[Any]:
+    """Each part's result, or the exception that it raised. The parts must not depend on one another."""
+    runners = [part.__await__() for part in parts]
+    results: list[Any] = [None] * len(runners)
+    answers: dict[int, Any] = dict.fromkeys(range(len(runners)))
+    try:
+        while answers:
+            asked: dict[tuple[statements.Kind, str], dict[int, Params]] = {}
+            for number, answer in answers.items():
+                try:
+                    statement = runners[number].send(answer)
+                except StopIteration as done:
+                    results[number] = done.value
+                except Exception as error:
+                    results[number] = error
+                else:
+                    asked.setdefault((statement.kind, statement.sql), {})[number] = statement.params
+            answers = {}
+            for (kind, sql), calls in asked.items():
+                answers.update(
+                    zip(calls, await statements.run(connection, kind, sql, [*calls.values()]), strict=True)
+                )
+    finally:
+        for runner in runners:
+            runner.close()
+    return results
