@@ -37,9 +37,8 @@ def _beside_config(value: object, info: ValidationInfo) -> Path:
 
 def _read_secret(value: object, info: ValidationInfo) -> object:
     if isinstance(value, dict) and list(value) == ["credential"]:  # from systemd's LoadCredential
-        if "CREDENTIALS_DIRECTORY" not in os.environ:
-            raise ValueError("a credential is there only under systemd, with LoadCredential in the unit")
-        value = {"file": f"{os.environ['CREDENTIALS_DIRECTORY']}/{value['credential']}"}
+        # Outside the unit, as for `notifyd check`, they are in the folder that it loads them from.
+        value = {"file": f"{os.environ.get('CREDENTIALS_DIRECTORY', 'credentials')}/{value['credential']}"}
     match value:
         case {"file": str(name), **rest} if not rest:
             path = _beside_config(name, info)
@@ -54,7 +53,7 @@ def _read_secret(value: object, info: ValidationInfo) -> object:
         case str() | SecretStr():
             pass
         case _:
-            raise ValueError('use a string, { file = "..." } or { env = "..." }')
+            raise ValueError('use a string, { file = "..." }, { env = "..." } or { credential = "..." }')
     if not value:
         raise ValueError("the secret is empty")
     return value

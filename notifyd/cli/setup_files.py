@@ -28,7 +28,7 @@ def create(path: Path, text: str, *, private: bool = False) -> bool:
 def own_command() -> str:
     """How to run this program from another terminal, where a virtual environment may not be active."""
     script = Path(sys.argv[0]).parent.resolve() / Path(sys.argv[0]).name
-    if script.name != "notifyd":
+    if script.name == "__main__.py":
         return shlex.join([sys.executable, "-m", "notifyd"])
     found = shutil.which("notifyd")
     is_on_path = found and Path(found).samefile(script) and "VIRTUAL_ENV" not in os.environ
