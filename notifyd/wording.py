@@ -63,6 +63,7 @@ REASONS = {
     "not_opted_in": "the recipient has not opted in to this category",
     "suppression_list": "the address is on the suppression list",
     "duplicate": "the same message was accepted a short while before",
+    "over_limit": "the recipient has had as many as the category's limit allows",
     "no_address": "the recipient has no address or device for this channel",
     "no_provider": "the config has no provider for this channel",
     "not_in_template": "the template has no part for this channel",

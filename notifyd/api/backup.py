@@ -20,18 +20,17 @@ CHUNK_BYTES = 256 * 1024
 
 def _take(source: Path, now: float) -> tuple[BinaryIO, str, int]:
     """The copy as an open file that has no name any more, with its SHA-256 and size."""
-    target = source.with_name("backup.tmp")
+    target = source.with_name(snapshots.BACKUP_DRAFT)
     try:
-        snapshots.copy(source, target)
-        snapshots.stamp(target, now)
+        snapshots.copy(source, target, now)
         snapshots.verify(target)
+        snapshots.seal(target)
         file = target.open("rb")
         return file, hashlib.file_digest(file, "sha256").hexdigest(), target.stat().st_size
-    except (snapshots.Damaged, sqlite3.DatabaseError, OSError) as error:
-        is_damage = not isinstance(error, sqlite3.OperationalError | OSError)
-        raise Refusal(
-            "unavailable", f"{'the database is damaged' if is_damage else 'cannot copy'}: {error}"
-        ) from None
+    except (snapshots.Damaged, sqlite3.Error, OSError) as error:
+        if isinstance(error, OSError) or (isinstance(error, sqlite3.Error) and snapshots.is_passing(error)):
+            raise Refusal("unavailable", f"cannot copy the database: {error}") from None
+        raise Refusal("internal_error", f"{source} is damaged, so no backup was taken: {error}") from None
     finally:
         target.unlink(missing_ok=True)
 

@@ -10,9 +10,9 @@ from notifyd.api.users import DeviceView, UserView
 from notifyd.api.views import NotificationView, show_notification
 from notifyd.intake import erasure
 from notifyd.intake.users import require_address, require_user
-from notifyd.model import User
+from notifyd.model import Choice, User
 from notifyd.ops import archive_files
-from notifyd.store import choices, lists, search, suppressions, users
+from notifyd.store import choices, lists, notifications, search, suppressions, users
 from notifyd.units import format_time
 
 routes = Routes()
@@ -48,20 +48,22 @@ async def _export(call: Call, people: list[User], addresses: list[str]) -> Expor
         return user_id is None or not people or user_id in (user.id for user in people)
 
     archived = {}
+    made: dict[Choice, None] = {}
+    history: dict[tuple[Choice, float, str], None] = {}
     for subject in [
         *(core.signer.user_subject(user.id) for user in people),
         *map(core.signer.address_subject, addresses),
     ]:
-        export.choices += [
-            ChoiceView(c.category or None, c.channel or None, c.enabled)
-            for c in await choices.of(db, subject)
-        ]
-        export.consent_history += [
-            ChoiceMade(c.category or None, c.channel or None, c.enabled, format_time(at), source)
-            for c, at, source in await choices.history(db, subject, EVERY_CHOICE)
-        ]
+        # An unsubscribe binds the user and each address, and is shown once.
+        made |= dict.fromkeys(await choices.of(db, subject))
+        history |= dict.fromkeys(await choices.history(db, subject, EVERY_CHOICE))
         for record in await asyncio.to_thread(archive_files.find, core.config.server.archive_path, subject):
             archived[record["notification_id"]] = record
+    export.choices = [ChoiceView(c.category or None, c.channel or None, c.enabled) for c in made]
+    export.consent_history = [
+        ChoiceMade(c.category or None, c.channel or None, c.enabled, format_time(at), source)
+        for c, at, source in sorted(history, key=lambda entry: entry[1])
+    ]
     export.archived = [record for record in archived.values() if is_theirs(record["user_id"])]
 
     shown = {}
@@ -72,6 +74,8 @@ async def _export(call: Call, people: list[User], addresses: list[str]) -> Expor
         cursor: int | None = 0
         while cursor is not None:
             page, cursor = await search.find_notifications(db, wanted, cursor, 100)
+            for digest in [each for each in page if each.send_at and not each.user_id]:
+                page += await notifications.where(db, "digest_seq = ?", (digest.seq,))
             found = await search.deliveries_of(db, page)
             for each in page:
                 if is_theirs(each.user_id):

@@ -6,6 +6,7 @@ from notifyd import wording
 from notifyd.cli import options
 from notifyd.cli.client import Client, Json
 from notifyd.cli.output import local_time, print_json, print_table, say
+from notifyd.cli.pause import pause, resume
 from notifyd.cli.workers import workers
 from notifyd.units import format_duration
 
@@ -13,7 +14,7 @@ COUNTS = ("queued", "sending", "sent", "delivered", "failed", "dlq")
 
 
 @click.group(
-    commands=[workers],
+    commands=[workers, pause, resume],
     invoke_without_command=True,
     short_help="Show what waits, and how the providers are doing.",
 )
@@ -34,7 +35,7 @@ def queue(context: click.Context, as_json: bool) -> None:
         print_json(state)
         return
     if state["paused"]:
-        say(f"Paused: {', '.join(state['paused'])}\n")
+        say(f"Paused: {', '.join(state['paused'])}. `notifyd queue resume` sends again.\n")
     used = [_lane_row(lane) for lane in state["lanes"] if any(lane["counts"].values())]
     print_table(("lane", *COUNTS, "oldest", "waiting because"), used, if_empty="Nothing has been queued yet.")
     say()

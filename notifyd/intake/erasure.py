@@ -5,7 +5,7 @@ from functools import partial
 from notifyd.core import Core, outbox
 from notifyd.errors import Refusal
 from notifyd.intake.users import ROWS_PER_STEP, require_user
-from notifyd.model import Notification
+from notifyd.model import Notification, User
 from notifyd.store import (
     Transaction,
     choices,
@@ -23,26 +23,38 @@ async def erase_user(core: Core, user_id: str) -> float:
 
     async def erase_some(tx: Transaction) -> float | None:
         user = await require_user(tx, user_id)
-        addresses = [address for address in (user.email, user.phone) if address]
-        addresses = [
-            address for address in addresses if len(await users.page(tx, "", 2, address)) == 1
-        ]  # not shared
         found = await notifications.of_user(tx, user_id, ROWS_PER_STEP)
-        for address in addresses:
-            found += await notifications.to_bare_address(tx, address, ROWS_PER_STEP)
+        # The addresses go first and the user last, so that an erasure cut short can simply be asked for again.
+        for address in await _own_addresses(tx, user, found):
+            bare = await notifications.to_bare_address(tx, address, ROWS_PER_STEP)
+            if await _erase_notifications(core, tx, bare):
+                return None
+            if not found or address not in (user.email, user.phone):
+                await _forget_address(core, tx, address)
         if await _erase_notifications(core, tx, found):
             return None
-        # The user goes last, so that an erasure cut short by a crash can simply be asked for again.
         for name in await lists.names_with(tx, user_id):
             await lists.remove_member(tx, name, user_id)
         await users.delete(tx, user_id)
-        for address in addresses:
-            await _forget_address(core, tx, address)
+        await erasures.move_campaign_cursors(tx, user_id)
         return await _forget_subject(core, tx, core.signer.user_subject(user_id))
 
     while not (erased_at := await core.db.write(erase_some)):
         pass
     return erased_at
+
+
+async def _own_addresses(tx: Transaction, user: User, found: list[Notification]) -> list[str]:
+    """Those that they have, and had when these were sent; less any that another user has."""
+    addresses = {user.email, user.phone}
+    for notification in found:
+        sent = await deliveries.of_notification(tx, notification.seq)
+        addresses.update(d.address for d in sent if d.channel in ("email", "sms") and not d.pinned)
+    return [
+        address
+        for address in sorted(filter(None, addresses))
+        if all(owner.id == user.id for owner in await users.page(tx, "", 2, address))
+    ]
 
 
 async def erase_address(core: Core, address: str) -> float:
@@ -78,11 +90,9 @@ async def _forget_address(core: Core, tx: Transaction, address: str) -> float:
 
 
 async def _forget_subject(core: Core, tx: Transaction, subject: bytes) -> float:
-    now = core.clock.now()
     await choices.replace(
         tx, subject, [choice for choice in await choices.of(tx, subject) if not choice.enabled]
     )
     await choices.forget_history(tx, subject)
-    await erasures.add(tx, subject, now)
     tx.wiped = True
-    return now
+    return await erasures.add(tx, subject, core.clock.now())

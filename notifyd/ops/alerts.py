@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import structlog
+
 from notifyd.addresses import clean_address
 from notifyd.chore import Chore
 from notifyd.config.schema import ALERT_CATEGORY
 from notifyd.core import Core
 from notifyd.dispatch import Dispatcher
+from notifyd.errors import Refusal
 from notifyd.intake import accept
 from notifyd.intake.plan import Order
 from notifyd.intake.request import Content, SendRequest
@@ -18,6 +21,8 @@ from notifyd.policy.channels import ChannelChoice
 from notifyd.store import Rank, Transaction, counters, deliveries, state, users
 from notifyd.units import DAY, MINUTE, format_duration
 from notifyd.vocabulary import Channel
+
+log = structlog.get_logger()
 
 CALLER = "notifyd:alerts"
 LOOK_AT_DISK_EVERY = 5 * MINUTE
@@ -45,7 +50,9 @@ class Alerts:
     def _notice(self, delivery: Delivery) -> None:
         if alerts := self._core.config.alerts:
             if delivery.status == "dlq" or self._core.db.room.is_low:
-                self.chore.wake(by=self._look_again_at)
+                if (now := self._core.clock.now()) >= self._look_again_at:
+                    self._look_again_at = now + 1  # a flood is looked at once a second
+                    self.chore.wake()
             elif delivery.status == "queued":
                 self.chore.wake(by=delivery.due_at + alerts.queue_age)
 
@@ -53,9 +60,9 @@ class Alerts:
         core, now = self._core, self._core.clock.now()
         if not (core.config.alerts and core.leads):
             return None
-        self._look_again_at = now + 1  # a flood of dead letters is looked at once a second
         incidents: dict[str, dict[str, Any]] = await state.get(core.db.lookups, "incidents", {})
         troubles, times = await self._old_queues(core.config.alerts.queue_age)
+        times += [self._look_again_at] if now < self._look_again_at else []
         troubles |= self._providers_down(incidents) | self._low_disk()
 
         # Dead letters that nobody clears are an old matter: after a day, new ones are a new incident.
@@ -124,11 +131,14 @@ class Alerts:
             return
         incidents[name] = {"open": bool(trouble), "at": self._core.clock.now(), "count": dead}
         await state.put(tx, "incidents", incidents)
-        if trouble is None and name.startswith("provider "):
+        if trouble is None and name in (f"provider {gate}" for gate in self._dispatcher.gates):
             trouble = Trouble(f"{name} is back", "Its breaker has closed.")
         if trouble:
             for order in await self._orders(tx, trouble):
-                await accept.store(self._core, order, [], tx)
+                try:
+                    await accept.store(self._core, order, [], tx)
+                except Refusal as refusal:  # one recipient who cannot be told must not silence the others
+                    log.error("an alert was refused", alert=trouble.subject, error=refusal.detail)
 
     async def _orders(self, tx: Transaction, trouble: Trouble) -> list[Order]:
         config, subject = self._core.config, f"notifyd on {self._host}: {trouble.subject}"

@@ -1,18 +1,24 @@
 """The archive folder: gzipped JSON Lines, a notification on each line. These functions block; use a thread."""
 
 import gzip
-from collections.abc import Collection, Iterator
+import zlib
+from collections.abc import Collection
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import structlog
 from pydantic_core import from_json, to_json
 
-from notifyd.files import written_whole
-from notifyd.model import Delivery, Notification, load
+from notifyd.errors import Refusal
+from notifyd.files import sync, written_whole
+from notifyd.model import Delivery, Notification, load, new_id
 from notifyd.policy import statuses
 from notifyd.signing import Signer
 from notifyd.units import DAY, format_time
+
+log = structlog.get_logger()
 
 PATTERN = "????-??-??-*.jsonl.gz"
 _DELIVERY_FIELDS = (
@@ -65,44 +71,64 @@ def record_of(signer: Signer, notification: Notification, deliveries: list[Deliv
 
 
 def name_for(last: Notification) -> str:
-    return f"{datetime.fromtimestamp(last.created_at, UTC):%Y-%m-%d}-{last.id}.jsonl.gz"
+    """Never the same twice: a notification that was replayed or restored is archived again."""
+    return f"{datetime.fromtimestamp(last.created_at, UTC):%Y-%m-%d}-{new_id(last.created_at)}.jsonl.gz"
 
 
 def write(path: Path, records: list[dict[str, Any]]) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not path.parent.exists():
+        path.parent.mkdir(mode=0o700, parents=True)
+        sync(path.parent.parent)
     with written_whole(path) as draft:
         draft.write_bytes(gzip.compress(b"".join(to_json(record) + b"\n" for record in records), 6))
 
 
-def read(path: Path) -> list[dict[str, Any]]:
-    return [from_json(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
-
-
-def _mentioning(folder: Path, subjects: Collection[str]) -> Iterator[tuple[Path, list[dict[str, Any]]]]:
-    for path in sorted(folder.glob(PATTERN)):
+def read(path: Path, mentioning: Collection[str] = ()) -> list[dict[str, Any]]:
+    """Nothing if the file has gone, or is seen not to mention any of these. Raises Refusal if it is damaged."""
+    try:
         text = gzip.decompress(path.read_bytes())
-        if len(subjects) > 20 or any(subject.encode() in text for subject in subjects):
-            yield path, read(path)
+        if 0 < len(mentioning) <= 20 and not any(subject.encode() in text for subject in mentioning):
+            return []
+        return [from_json(line) for line in text.splitlines()]
+    except FileNotFoundError:
+        return []
+    except (gzip.BadGzipFile, zlib.error, EOFError, ValueError):
+        log.error("an archive file is damaged, and is left as it is", file=str(path))
+        raise Refusal("internal_error", f"{path} is damaged; move it out of the archive") from None
 
 
 def find(folder: Path, subject: bytes) -> list[dict[str, Any]]:
-    found = (record for _, records in _mentioning(folder, [subject.hex()]) for record in records)
+    found = (record for path in sorted(folder.glob(PATTERN)) for record in read(path, [subject.hex()]))
     return [record for record in found if subject.hex() in record.pop("subjects")]
 
 
 def scrub(folder: Path, signer: Signer, erased: dict[bytes, float]) -> None:
-    """Drop the lines of those who were erased after the line's own time."""
+    """Clean the lines of those who were erased after the line's own time."""
     erased_at = {subject.hex(): format_time(at) or "" for subject, at in erased.items()}
+    for path in sorted(folder.glob(PATTERN)):
+        with suppress(Refusal):  # one damaged file must not keep them in all the others
+            records = read(path, erased_at)
+            kept = [left for record in records if (left := _without(record, signer, erased_at))]
+            if kept != records:
+                write(path, kept)
 
-    def is_erased(record: dict[str, Any]) -> bool:
-        # A user's mail goes with the user, not with an address that they may share.
-        subjects = [signer.user_subject(record["user_id"]).hex()] if record["user_id"] else record["subjects"]
-        return any(record["created_at"] <= erased_at.get(subject, "") for subject in subjects)
 
-    for path, records in _mentioning(folder, erased_at):
-        kept = [record for record in records if not is_erased(record)]
-        if len(kept) < len(records):
-            write(path, kept)
+def _without(record: dict[str, Any], signer: Signer, erased_at: dict[str, str]) -> dict[str, Any] | None:
+    gone = {subject for subject in record["subjects"] if record["created_at"] <= erased_at.get(subject, "")}
+    if not gone:
+        return record
+    if not record["user_id"] or signer.user_subject(record["user_id"]).hex() in gone:
+        return None
+
+    def cleaned(delivery: dict[str, Any]) -> dict[str, Any]:
+        if signer.address_subject(delivery["address"] or "").hex() not in gone:
+            return delivery
+        history = [{name: said[name] for name in said if name != "detail"} for said in delivery["history"]]
+        return delivery | {"address": None, "last_error": None, "history": history}
+
+    # Another user's message, which once went to an erased address, loses only that.
+    subjects = [subject for subject in record["subjects"] if subject not in gone]
+    return record | {"deliveries": [*map(cleaned, record["deliveries"])], "subjects": subjects}
 
 
 def expire(folder: Path, before: float) -> float | None:

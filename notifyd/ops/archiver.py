@@ -1,6 +1,8 @@
 """Retention: old notifications move to the archive, and those who were erased leave it."""
 
 import asyncio
+import math
+import sqlite3
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -9,7 +11,8 @@ import structlog
 
 from notifyd.chore import Chore
 from notifyd.core import Core, outbox
-from notifyd.files import written_whole
+from notifyd.errors import Refusal
+from notifyd.files import remove_drafts, written_whole
 from notifyd.model import Delivery, Notification
 from notifyd.ops import archive_files
 from notifyd.store import (
@@ -20,11 +23,12 @@ from notifyd.store import (
     erasures,
     notifications,
     retention,
+    room,
     search,
     snapshots,
     state,
 )
-from notifyd.units import HOUR
+from notifyd.units import HOUR, MINUTE
 from notifyd.vocabulary import OPEN
 
 log = structlog.get_logger()
@@ -32,6 +36,7 @@ log = structlog.get_logger()
 PER_FILE = 5000
 PER_READ = 100
 PER_REMOVAL = 50
+LOOK_AT_LOW_DISK_EVERY = 5.0
 IN_PROGRESS = "archive file in progress"
 SCRUBBED_UNTIL = "erased-until"  # a file beside the database, since each node has an archive of its own
 
@@ -44,7 +49,8 @@ class Archiver:
         self._core = core
         self._scrubbed = asyncio.Event()
         self._scrubbed_until: float | None = None
-        self._next_pass_at = 0.0
+        self._passed_at = -math.inf
+        self._is_watching_disk = False
         core.watchers.append(self._notice)
 
     async def scrub_soon(self, erased_at: float, patience: float) -> None:
@@ -57,29 +63,56 @@ class Archiver:
                     await self._scrubbed.wait()
 
     def _notice(self, delivery: Delivery) -> None:
-        self.chore.wake(by=max(delivery.created_at + self._core.config.server.retention, self._next_pass_at))
+        if not self._is_watching_disk and self._core.db.room.is_low:
+            self._is_watching_disk = True
+            self.chore.wake()
 
-    async def _work(self) -> float | None:
+    async def _work(self) -> float:
+        core = self._core
+        try:
+            await self._shrink_if_low()
+            await asyncio.to_thread(remove_drafts, core.config.server.archive_path)
+            await self._scrub()
+            next_at = await self._archive_if_due()
+            await self._shrink_if_low()
+        except (OSError, sqlite3.OperationalError) as error:
+            log.error("cannot write the archive or a kept copy; nothing is lost", error=str(error))
+            next_at = core.clock.now() + MINUTE
+        else:
+            self._is_watching_disk = core.db.room.is_low
+            if self._is_watching_disk:
+                next_at = min(next_at, core.clock.now() + LOOK_AT_LOW_DISK_EVERY)
+        return next_at
+
+    async def _shrink_if_low(self) -> None:
+        """Freed pages are used again anyway, but they do not count as room until the disk has them."""
+        while self._core.db.room.is_low and await self._core.db.write(room.give_back, Rank.BULK):
+            pass
+
+    async def _archive_if_due(self) -> float:
+        """Returns when there will be more to do."""
         core, server = self._core, self._core.config.server
-        await self._scrub()
+        spacing = min(HOUR, server.retention / 10)  # so that steady traffic makes few files
+        keep = server.retention + server.archive_retention
+        oldest_file = await asyncio.to_thread(
+            archive_files.expire, server.archive_path, core.clock.now() - keep
+        )
         if not core.leads:
-            self._next_pass_at = core.clock.now() + 1
-        elif core.clock.now() >= self._next_pass_at:
+            return core.clock.now() + spacing
+        if (now := core.clock.now()) >= self._passed_at + spacing:
             if name := await state.get(core.db.lookups, IN_PROGRESS):
                 await self._remove_archived(name)
             after_seq: int | None = 0
             while after_seq is not None:
                 after_seq = await self._archive_one_file(after_seq)
                 await self._scrub()
-            # Passes are spaced out, so that steady traffic makes few files.
-            self._next_pass_at = core.clock.now() + min(HOUR, server.retention / 10)
-        keep = server.retention + server.archive_retention
-        oldest_file = await asyncio.to_thread(
-            archive_files.expire, server.archive_path, core.clock.now() - keep
-        )
-        times = [each.created_at + server.retention for each in await retention.oldest(core.db.lookups, 0, 1)]
-        times += [oldest_file + keep] if oldest_file else []
-        return max(min(times), self._next_pass_at) if times else None
+            while spent := await retention.spent_campaigns(core.db.searches, now - keep, PER_REMOVAL):
+                await core.db.write(partial(retention.remove_campaigns, seqs=spent), Rank.BULK)
+            self._passed_at = now
+            return now  # what was written may itself have expired
+        oldest = await retention.oldest(core.db.lookups, 0, 1)
+        ripe_at = (oldest[0].created_at if oldest else now) + server.retention
+        return min(max(ripe_at, self._passed_at + spacing), (oldest_file or math.inf) + keep)
 
     async def _scrub(self) -> None:
         core, server = self._core, self._core.config.server
@@ -91,11 +124,17 @@ class Archiver:
         def scrub() -> None:
             archive_files.scrub(server.archive_path, core.signer, erased)
             snapshots.scrub_kept_copies(server.data_dir, core.signer, erased)
+            if not core.db.room.is_low:
+                snapshots.rebuild_if_small(server.data_dir / snapshots.DATABASE_NAME)
             with written_whole(marker) as draft:
                 draft.write_text(repr(max(erased.values())))
 
+        async def empty_log(tx: Transaction) -> None:
+            tx.wiped = True
+
         if erased:
             await asyncio.to_thread(scrub)
+            await core.db.write(empty_log)
             self._scrubbed_until = max(erased.values())
             self._scrubbed.set()
 
@@ -145,8 +184,9 @@ class Archiver:
                         await outbox.discard_attachments(core, tx, notification)
                         await retention.remove(tx, notification, [] if notification.digest_seq else found)
 
-        records = await asyncio.to_thread(archive_files.read, path) if path.exists() else []
-        ids = [record["notification_id"] for record in records]
+        ids = []
+        with suppress(Refusal):  # the rows of a damaged file stay, and are archived anew
+            ids = [record["notification_id"] for record in await asyncio.to_thread(archive_files.read, path)]
         for start in range(0, len(ids), PER_REMOVAL):
             await core.db.write(partial(remove, ids[start : start + PER_REMOVAL]), Rank.BULK)
         await core.db.write(partial(state.put, name=IN_PROGRESS, value=None), Rank.BULK)

@@ -31,17 +31,22 @@ class Reloader:
             try:
                 config = await asyncio.to_thread(self._read_and_check)
                 renderer = build_renderer(config)
+                await self._dispatcher.reconfigure(config)  # builds every provider before it changes anything
             except StartError as error:
                 log.error("the config was refused; the old one stays in service", error=str(error))
                 raise Refusal("invalid_config", f"{error}\nThe old config stays in service.") from None
-            await self._dispatcher.reconfigure(config)
             core.catalog.reconfigure(config, renderer)
             for watcher in self.watchers:
                 watcher()
-            faults = await core.catalog.load_files()
+            try:
+                faults = list((await core.catalog.load_files()).values())
+            except StartError as error:  # the folder has gone since it was checked
+                log.error("the templates were not read", error=str(error))
+                faults = [str(error)]
             log.info("reloaded")
             if faults:
-                raise Refusal("invalid_template", "\n".join(faults.values()))
+                ending = "The rest is reloaded; a broken template keeps its last good version."
+                raise Refusal("invalid_template", "\n".join([*faults, ending]))
 
     def _read_and_check(self) -> Config:
         config = self._read_config()

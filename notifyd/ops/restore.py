@@ -5,8 +5,9 @@ import shutil
 import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import reduce
 from pathlib import Path
 
 from notifyd.clock import Clock
@@ -15,10 +16,13 @@ from notifyd.core import Core, pausing
 from notifyd.errors import Refusal, StartError
 from notifyd.files import sync
 from notifyd.intake import erasure
+from notifyd.model import Choice
+from notifyd.policy.consent import with_choice
 from notifyd.signing import Signer
 from notifyd.store import (
     Database,
     Transaction,
+    campaigns,
     carry_over,
     choices,
     counters,
@@ -35,7 +39,8 @@ from notifyd.units import format_time
 @dataclass(slots=True)
 class Restored:
     taken_at: float | None = None
-    waiting: int = 0
+    waiting: dict[str, int] = field(default_factory=dict)  # deliveries, by channel
+    campaigns: int = 0  # that have more people to reach
     choices: int = 0
     suppressions: int = 0
     erasures: int = 0
@@ -50,77 +55,95 @@ async def restore(config: Config, clock: Clock, backup: Path) -> Restored:
             "restore is for SQLite; leave server.database out, restore, and then run `notifyd db copy`"
         )
     folder, result = config.server.data_dir, Restored()
-    current, workshop = folder / snapshots.DATABASE_NAME, folder / "restoring"
+    current, workshop = folder / snapshots.DATABASE_NAME, folder / snapshots.RESTORE_FOLDER
+    draft = workshop / snapshots.DATABASE_NAME
     try:
         with locked_folder(folder):
+            _give_to_owner(folder / "notifyd.lock", folder)
             shutil.rmtree(workshop, ignore_errors=True)
             workshop.mkdir(mode=0o700)
             try:
-                draft = workshop / snapshots.DATABASE_NAME
                 draft.touch(mode=0o600)
                 shutil.copyfile(backup, draft)
-                _verify(draft, backup)
+                snapshots.unseal(draft)
+                snapshots.verify(draft)
                 async with Database.open(workshop) as db:
-                    is_readable = await _bring_up_to_date(Core(config, clock, db), current, draft, result)
-                _replace(current, draft, is_readable, clock.now(), result)
+                    await _bring_up_to_date(Core(config, clock, db), current, draft, result)
+                if result.erasures:
+                    snapshots.copy(draft, draft)  # which leaves out the unused space
+                result.kept_as = _set_aside(current, clock.now()) if current.exists() else None
+                _replace(current, draft)
             finally:
                 shutil.rmtree(workshop, ignore_errors=True)
+    except snapshots.Damaged as damage:
+        raise StartError(f"{backup} is damaged, and nothing has been changed: {damage}") from None
     except OSError as error:
-        raise StartError(f"cannot restore: {error.filename}: {error.strerror}") from None
-    except Refusal as refusal:
-        raise StartError(f"cannot restore: {refusal.detail}") from None
+        raise StartError(f"cannot restore: {error.filename or folder}: {error.strerror or error}") from None
+    except (sqlite3.Error, Refusal, StartError) as error:
+        raise StartError(f"cannot restore: {str(error).replace(str(draft), str(backup))}") from None
     return result
 
 
-def _verify(draft: Path, backup: Path) -> None:
-    try:
-        snapshots.verify(draft)
-    except snapshots.Damaged as damage:
-        raise StartError(f"{backup} is damaged, and nothing has been changed: {damage}") from None
-
-
-async def _bring_up_to_date(core: Core, current: Path, draft: Path, result: Restored) -> bool:
-    """Returns whether the database that is being replaced could be read."""
-    result.taken_at = await state.get(core.db.lookups, "backup taken at")
+async def _bring_up_to_date(core: Core, current: Path, draft: Path, result: Restored) -> None:
+    result.taken_at = await state.get(core.db.lookups, snapshots.TAKEN_AT)
+    await core.db.write(lambda tx: state.put(tx, snapshots.TAKEN_AT, None))
     await pausing.set_paused(core, None, True)
     try:
-        newer = carry_over.read_newer(current, result.taken_at or 0)
-        if newer.secret != core.db.secret:
-            _rehash(newer, current, core.signer, result)
-    except (sqlite3.Error, TypeError):
-        newer = None
+        newer = carry_over.read_newer(current, draft, result.taken_at or 0)
+    except sqlite3.Error as error:
+        if current.exists() and snapshots.is_passing(error):
+            raise StartError(f"cannot read the opt-outs in {current}: {error}") from None
         result.warnings.append(
             f"The database that this replaces is {'unreadable' if current.exists() else 'missing'}, so opt-outs, "
             f"bounces and erasures from {format_time(result.taken_at) or 'the time of the backup'} "
             f"until {format_time(core.clock.now())} are lost."
         )
-    if newer:
+    else:
+        if newer.secret != core.db.secret:
+            _rehash(newer, (current, draft), core.signer, result)
         await _carry_over(core, newer, draft)
         result.choices, result.suppressions = len(newer.choices), len(newer.suppressions)
         result.erasures = len(newer.erasures)
-    lanes = await counters.read(core.db.lookups, "lane:")
-    result.waiting = sum(counts.get("queued", 0) + counts.get("sending", 0) for counts in lanes.values())
-    return newer is not None
+    for lane, counts in (await counters.read(core.db.lookups, "lane:")).items():
+        channel = lane.partition("/")[0].partition(":")[0]
+        if waiting := counts.get("queued", 0) + counts.get("sending", 0):
+            result.waiting[channel] = result.waiting.get(channel, 0) + waiting
+    unfinished = await campaigns.unfinished(core.db.lookups)
+    result.campaigns = sum(each.state == "running" and not each.fanned_out for each in unfinished)
 
 
 def _subject_of(signer: Signer, is_user: bool) -> Callable[[str], bytes]:
     return signer.user_subject if is_user else signer.address_subject
 
 
-def _rehash(newer: Newer, current: Path, signer: Signer, result: Restored) -> None:
-    """The replaced database began afresh, under another secret. Its hashes are made again from what it names."""
-    old_signer, new_subjects = Signer(newer.secret), {}
-    for is_user, name in carry_over.people_in(current):
-        if (old := _subject_of(old_signer, is_user)(name)) in newer.choices:
-            new_subjects[old] = _subject_of(signer, is_user)(name)
-    if lost := len(newer.choices.keys() - new_subjects.keys()):
-        result.warnings.append(
-            f"The database that this replaces has another signing key, so {lost} opt-outs or erasures in it "
-            "cannot be matched to anyone, and are lost."
-        )
-    newer.choices = {new_subjects[old]: made for old, made in newer.choices.items() if old in new_subjects}
-    newer.history = [(new_subjects[old], *rest) for old, *rest in newer.history if old in new_subjects]  # type: ignore[misc]
-    newer.erasures = {new_subjects[old]: at for old, at in newer.erasures.items() if old in new_subjects}
+def _rehash(newer: Newer, databases: tuple[Path, Path], signer: Signer, result: Restored) -> None:
+    """The replaced database began afresh, under another secret. Its hashes are made again from known names.
+
+    Nothing says that its opt-ins are later than the backup's opt-outs, so only opt-outs come over.
+    """
+    old_signer, new = Signer(newer.secret), dict[bytes, bytes]()
+    left = {old: [choice for choice in made if not choice.enabled] for old, made in newer.choices.items()}
+    left = {old: made for old, made in left.items() if made or old in newer.erasures}
+    for path in databases if left else ():
+        with suppress(sqlite3.Error):  # whoever is in a damaged part is counted as lost
+            for is_user, name in carry_over.people_in(path):
+                if (old := _subject_of(old_signer, is_user)(name)) in left:
+                    new[old] = _subject_of(signer, is_user)(name)
+    warning = "The database that this replaces has another signing key, so links in its mail stop working."
+    if lost := len(left) - len(new):
+        warning += f" Opt-outs or erasures are lost for {lost} ids or addresses that neither database names."
+    result.warnings.append(warning)
+    newer.choices = {new[old]: left[old] for old in new}
+    newer.history = [
+        (new[old], choice, at, source)
+        for old, choice, at, source in newer.history
+        if old in new and choice in left[old]
+    ]
+    newer.erasures = {new[old]: at for old, at in newer.erasures.items() if old in new}
+    hidden = {f"erased:{old.hex()}": f"erased:{subject.hex()}" for old, subject in new.items()}
+    newer.suppressions = [
+        replace(entry, address=hidden.get(entry.address, entry.address)) for entry in newer.suppressions
+    ]
 
 
 async def _carry_over(core: Core, newer: Newer, draft: Path) -> None:
@@ -129,21 +152,24 @@ async def _carry_over(core: Core, newer: Newer, draft: Path) -> None:
         person for person in everyone if _subject_of(core.signer, person[0])(person[1]) in newer.erasures
     }
     for is_user, name in sorted(erased, reverse=True):  # users first, which frees their addresses
-        with suppress(Refusal):  # an address that another user has
+        try:
             await (erasure.erase_user if is_user else erasure.erase_address)(core, name)
+        except Refusal as refusal:
+            if refusal.code != "conflict":  # an address that another user has is theirs
+                raise
 
     async def store(tx: Transaction) -> None:
-        for subject, made in newer.choices.items():
-            # Opt-outs that only the backup knows stay, unless the person has since chosen that very thing anew.
-            decided = {(choice.category, choice.channel) for choice in made}
-            older = [
-                c
-                for c in await choices.of(tx, subject)
-                if not c.enabled and (c.category, c.channel) not in decided
-            ]
-            await choices.replace(tx, subject, [*older, *made])
+        made_since: dict[bytes, list[Choice]] = {}
         for subject, choice, at, source in newer.history:
             await choices.record(tx, subject, choice, at, source)
+            made_since.setdefault(subject, []).append(choice)
+        for subject, made in newer.choices.items():
+            # What only the backup knows stays, unless a later choice overrules it.
+            before = await choices.of(tx, subject)
+            standing = reduce(with_choice, made_since.get(subject, []), before)
+            decided = {(choice.category, choice.channel) for choice in made}
+            older = [c for c in before if c in standing and (c.category, c.channel) not in decided]
+            await choices.replace(tx, subject, [*older, *made])
         for entry in newer.suppressions:
             await suppressions.add(tx, entry)
         for subject, at in newer.erasures.items():
@@ -153,27 +179,37 @@ async def _carry_over(core: Core, newer: Newer, draft: Path) -> None:
     await core.db.write(store)
 
 
-def _replace(current: Path, draft: Path, is_readable: bool, now: float, result: Restored) -> None:
+def _set_aside(current: Path, now: float) -> Path:
     """The old database is never overwritten: it stays beside the new one, under another name."""
-    when = f"{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%S}"
-    if current.exists():
-        result.kept_as = current.with_name(f"{current.name}.before-restore-{when}")
-        try:
-            snapshots.copy(current, result.kept_as)
-        except sqlite3.Error:
-            is_readable = False
-        if not is_readable:
-            result.kept_as.unlink(missing_ok=True)
-            result.kept_as = current.with_name(f"{current.name}.damaged-{when}")
-            for suffix in ("", "-wal"):
-                with suppress(FileNotFoundError):
-                    os.link(f"{current}{suffix}", f"{result.kept_as}{suffix}")
+    when = f"{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%S.%f}"[:-3]
+    kept = current.with_name(f"{current.name}.before-restore-{when}")
+    try:
+        snapshots.verify(current, "quick_check")
+        snapshots.copy(current, kept, now)
+        _give_to_owner(kept, current.parent)
+        snapshots.empty_log(current)
+    except (sqlite3.Error, snapshots.Damaged) as error:
+        if isinstance(error, sqlite3.Error) and snapshots.is_passing(error):
+            raise
+        kept = current.with_name(f"{current.name}.damaged-{when}")
+        for suffix in ("", "-wal"):
+            with suppress(FileNotFoundError):
+                os.link(f"{current}{suffix}", f"{kept}{suffix}")
+    return kept
+
+
+def _replace(current: Path, draft: Path) -> None:
+    _give_to_owner(draft, current.parent)
+    sync(draft)
     for suffix in ("-wal", "-shm"):
         Path(f"{current}{suffix}").unlink(missing_ok=True)
-    if os.geteuid() == 0:  # run by root, for a daemon that has a user of its own
-        owner = current.parent.stat()
-        for path in filter(None, (draft, result.kept_as, current.with_name("notifyd.lock"))):
-            os.chown(path, owner.st_uid, owner.st_gid)
-    sync(draft)
+    sync(current.parent)  # the old log must never be found beside the new file
     draft.replace(current)
     sync(current.parent)
+
+
+def _give_to_owner(path: Path, folder: Path) -> None:
+    """Root may restore for a daemon that has a user of its own."""
+    if os.geteuid() == 0:
+        owner = folder.stat()
+        os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)

@@ -23,16 +23,27 @@ class Newer:
     provider_calls: list[Row] = field(default_factory=list)
 
 
-def read_newer(path: Path, since: float) -> Newer:
+# A choice made just before the backup may have been committed just after it.
+OVERLAP = 60.0
+
+
+def read_newer(path: Path, backup: Path, taken_at: float) -> Newer:
     """Raises sqlite3.Error if the file cannot be read."""
-    with closing(snapshots.read_only(path)) as db:
-        newer = Newer(db.execute("SELECT value FROM secrets WHERE name = 'signing'").fetchone()[0])
-        sql = "SELECT subject, category, channel, enabled, at, source FROM consent_history WHERE at > ? ORDER BY seq"
-        for subject, category, channel, enabled, at, source in db.execute(sql, (since,)):
+    with closing(snapshots.read_only(path)) as db, closing(snapshots.read_only(backup)) as old:
+        secret = "SELECT value FROM secrets WHERE name = 'signing'"
+        newer = Newer((db.execute(secret).fetchone() or [b""])[0])
+        # A database that began afresh shares no past with the backup.
+        since = taken_at - OVERLAP if old.execute(secret).fetchone()[0] == newer.secret else 0
+
+        def added(sql: str) -> list[Row]:
+            known = set(old.execute(sql, (since,)))
+            return [row for row in db.execute(sql, (since,)) if row not in known]
+
+        for subject, category, channel, enabled, at, source in added(
+            "SELECT subject, category, channel, enabled, at, source FROM consent_history WHERE at > ? ORDER BY seq"
+        ):
             newer.history.append((subject, Choice(category, channel, bool(enabled)), at, source))
-        newer.erasures = dict(
-            db.execute("SELECT subject, at FROM erasures WHERE at > ? ORDER BY at", (since,))
-        )
+        newer.erasures = dict(added("SELECT subject, at FROM erasures WHERE at > ? ORDER BY at"))
         for subject in {*newer.erasures, *(entry[0] for entry in newer.history)}:
             rows = db.execute("SELECT category, channel, enabled FROM choices WHERE subject = ?", (subject,))
             newer.choices[subject] = [
@@ -40,11 +51,13 @@ def read_newer(path: Path, since: float) -> Newer:
             ]
         newer.suppressions = [
             Suppression(*row)
-            for row in db.execute("SELECT * FROM suppressions WHERE created_at > ?", (since,))
+            for row in added(
+                "SELECT address, reason, detail, created_at FROM suppressions WHERE created_at > ?"
+            )
         ]
-        newer.provider_calls = db.execute(
-            "SELECT * FROM provider_calls WHERE last_at > ?", (since,)
-        ).fetchall()
+        newer.provider_calls = added(
+            "SELECT provider, slot, calls, last_at FROM provider_calls WHERE last_at > ?"
+        )
     return newer
 
 
@@ -60,4 +73,8 @@ def people_in(path: Path) -> Iterator[tuple[bool, str]]:
 
 
 async def add_provider_calls(tx: Transaction, rows: list[Row]) -> None:
-    await tx.execute_many("INSERT OR REPLACE INTO provider_calls VALUES (?, ?, ?, ?)", rows)
+    await tx.execute_many(
+        "INSERT INTO provider_calls VALUES (?, ?, ?, ?) ON CONFLICT (provider, slot)"
+        " DO UPDATE SET calls = max(calls, excluded.calls), last_at = max(last_at, excluded.last_at)",
+        rows,
+    )

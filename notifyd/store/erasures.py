@@ -3,8 +3,20 @@
 from notifyd.store.session import Reader, Transaction
 
 
-async def add(tx: Transaction, subject: bytes, at: float) -> None:
+async def add(tx: Transaction, subject: bytes, at: float) -> float:
+    """Returns the time recorded. Those who clean up go by it, so it rises even if the clock is set back."""
+    at = max(at, (await tx.value("SELECT max(at) FROM erasures") or 0) + 0.001)
     await tx.execute("INSERT INTO erasures (subject, at) VALUES (?, ?)", (subject, at))
+    return at
+
+
+async def move_campaign_cursors(tx: Transaction, user_id: str) -> None:
+    """A campaign remembers the last user it reached. The one before marks the same place."""
+    await tx.execute(
+        "UPDATE campaigns SET cursor = coalesce((SELECT max(id) FROM users WHERE id < ?), '')"
+        " WHERE finished_at IS NULL AND cursor = ?",
+        (user_id, user_id),
+    )
 
 
 async def since(db: Reader, at: float) -> list[tuple[bytes, float]]:

@@ -23,3 +23,19 @@ async def remove(tx: Transaction, notification: Notification, own: list[Delivery
         await tx.execute("DELETE FROM provider_refs WHERE delivery_seq = ?", (delivery.seq,))
     await tx.execute("DELETE FROM deliveries WHERE notification_seq = ?", (notification.seq,))
     await tx.execute("DELETE FROM notifications WHERE seq = ?", (notification.seq,))
+
+
+async def spent_campaigns(db: Reader, finished_before: float, limit: int) -> list[int]:
+    """Those that have no notification left."""
+    rows = await db.all(
+        "SELECT seq FROM campaigns WHERE finished_at < ?"
+        " AND NOT EXISTS (SELECT 1 FROM notifications WHERE campaign_seq = campaigns.seq) LIMIT ?",
+        (finished_before, limit),
+    )
+    return [row[0] for row in rows]
+
+
+async def remove_campaigns(tx: Transaction, seqs: list[int]) -> None:
+    for seq in seqs:
+        await tx.execute("DELETE FROM counters WHERE scope = ?", (f"campaign:{seq}",))
+        await tx.execute("DELETE FROM campaigns WHERE seq = ?", (seq,))

@@ -6,9 +6,11 @@ import time
 from pathlib import Path
 
 from notifyd.errors import Refusal
+from notifyd.store.session import Transaction
 
 LARGEST_RESERVE = 256 * 1024 * 1024  # on a small disk, a fifth of it
 LOOK_EVERY = 0.02
+PAGES_PER_STEP = 200
 
 
 class Room:
@@ -34,7 +36,7 @@ class Room:
     @property
     def is_low(self) -> bool:
         """Time to tell the operator: well before anything is refused."""
-        return self.free < 3 * self.reserve
+        return self.free < 2 * self.reserve
 
     def require_for_intake(self, size: int = 0) -> None:
         self._require(self.reserve + size)
@@ -44,6 +46,18 @@ class Room:
 
     def _require(self, size: int) -> None:
         if self.free < size:
-            raise Refusal(
-                "unavailable", f"the disk is nearly full: {self.free // 1024**2} MB are left", retry_after=30
-            )
+            left, needed = max(self.free, 0) / 1024**2, size / 1024**2
+            detail = f"the disk is nearly full: {left:,.1f} MB are left, and this needs {needed:,.1f} MB"
+            raise Refusal("unavailable", detail, retry_after=30)
+
+
+async def give_back(tx: Transaction) -> bool:
+    """Return some of the file's unused pages to the disk. False once there are none."""
+    unused = await tx.value("PRAGMA freelist_count")
+    if not unused:
+        return False
+    for _ in range(min(unused, PAGES_PER_STEP)):  # the sqlite3 module runs this pragma for one page only
+        await tx.all("PRAGMA incremental_vacuum(1)")
+    tx.count("store", "shrinks")
+    tx.wiped = True  # the file shrinks at the checkpoint that this asks for
+    return bool(await tx.value("PRAGMA freelist_count") < unused)

@@ -1,6 +1,7 @@
 """Creating the database, and bringing an older one up to date."""
 
 import sqlite3
+import time
 from importlib.resources import files
 from pathlib import Path
 
@@ -33,15 +34,14 @@ def migrate(connection: sqlite3.Connection, path: Path) -> None:
         )
     if not is_empty and path.stat().st_size <= CHECKED_UP_TO:
         snapshots.verify(path, "quick_check")
+    snapshots.remove_leftovers(path.parent)
     if is_empty:
         connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # can only be chosen before the first table
     connection.execute("PRAGMA journal_mode = WAL")
     if version == len(scripts):
         return
     if not is_empty:
-        for older in path.parent.glob(f"{path.name}.before-format-*"):
-            older.unlink()
-        snapshots.copy(path, path.with_name(f"{path.name}.before-format-{len(scripts)}"))
+        _keep_copy(path, path.with_name(f"{path.name}.before-format-{len(scripts)}"))
     # One transaction for all that is missing, so that a failure leaves the file as it was.
     pending = "\n".join(scripts[version:])
     stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {len(scripts)};"
@@ -50,3 +50,17 @@ def migrate(connection: sqlite3.Connection, path: Path) -> None:
     except sqlite3.Error as error:
         connection.rollback()
         raise StartError(f"cannot bring {path} up to date, and it has not been changed: {error}") from None
+
+
+def _keep_copy(path: Path, kept: Path) -> None:
+    """It takes the place of the copy from the upgrade before."""
+    try:
+        snapshots.copy(path, kept, time.time())
+    except sqlite3.OperationalError as error:
+        raise StartError(
+            f"cannot copy {path} before bringing it up to date, and it has not been changed: {error}. "
+            f"The copy needs up to {path.stat().st_size // 1024**2 + 1} MB."
+        ) from None
+    for older in path.parent.glob(f"{path.name}.before-format-*"):
+        if older != kept:
+            older.unlink()

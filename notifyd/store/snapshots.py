@@ -1,80 +1,176 @@
-"""Whole copies of the SQLite file: for backups, and kept aside before an upgrade or a restore."""
+"""Whole copies of the SQLite file: for backups, and kept aside before an upgrade or a restore. All of it blocks."""
 
+import hashlib
+import os
+import shutil
 import sqlite3
 from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 
-from notifyd.files import written_whole
+import structlog
+
+from notifyd.files import remove_drafts, written_whole
 from notifyd.signing import Signer
+
+log = structlog.get_logger()
 
 DATABASE_NAME = "notifyd.db"
 APPLICATION_ID = 0x4E544659  # marks the file as ours
 KEPT_COPIES = f"{DATABASE_NAME}.before-*"
+BACKUP_DRAFT = "backup.tmp"
+RESTORE_FOLDER = "restoring"
+TAKEN_AT = "backup taken at"
+SEAL = b"\nnotifyd backup, SHA-256 "  # then 64 hex digits; SQLite ignores what follows its last page
+REBUILT_UP_TO = 8 * 1024 * 1024  # a rebuild holds up all writing, for some milliseconds a megabyte
 
 
 class Damaged(Exception):
     pass
 
 
+def is_passing(error: sqlite3.Error) -> bool:
+    """The fault lies with the disk or a lock, not with what the file holds."""
+    causes = ("FULL", "IOERR", "BUSY", "CANTOPEN", "READONLY", "NOMEM")
+    return getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_").startswith(causes)
+
+
 def read_only(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
 
 
-def copy(source: Path, target: Path) -> None:
+def copy(source: Path, target: Path, taken_at: float | None = None) -> None:
     """A consistent and compact copy, even while the source is being written."""
-    with written_whole(target) as draft, closing(read_only(source)) as connection:
-        connection.execute("VACUUM INTO ?", (str(draft),))
-
-
-def verify(path: Path, check: str = "integrity_check") -> None:
-    try:
-        with closing(read_only(path)) as connection:
-            (verdict,) = connection.execute(f"PRAGMA {check}(1)").fetchone()
-            is_ours = connection.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID
-    except sqlite3.Error as error:
-        raise Damaged(str(error)) from None
-    if verdict != "ok" or not is_ours:
-        raise Damaged(" ".join(verdict.split()) if verdict != "ok" else "it is not a notifyd database")
+    with written_whole(target) as draft:
+        with closing(read_only(source)) as connection:
+            connection.execute("VACUUM INTO ?", (str(draft),))
+        if taken_at:
+            stamp(draft, taken_at)
 
 
 def stamp(path: Path, taken_at: float) -> None:
     """A restore asks when the backup was taken, to know what came after."""
     with closing(sqlite3.connect(path)) as connection, connection:
-        connection.execute("INSERT OR REPLACE INTO state VALUES ('backup taken at', ?)", (str(taken_at),))
+        connection.execute("INSERT OR REPLACE INTO state VALUES (?, ?)", (TAKEN_AT, str(taken_at)))
+
+
+def verify(path: Path, check: str = "integrity_check") -> None:
+    """Raises Damaged; or sqlite3.Error, if the check itself could not be made."""
+    try:
+        with closing(read_only(path)) as connection:
+            (verdict,) = connection.execute(f"PRAGMA {check}(1)").fetchone()
+            is_ours = connection.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID
+    except sqlite3.Error as error:
+        if is_passing(error):
+            raise
+        raise Damaged(str(error)) from None
+    if verdict != "ok" or not is_ours:
+        raise Damaged(" ".join(verdict.split()) if verdict != "ok" else "it is not a notifyd database")
+
+
+def seal(path: Path) -> None:
+    """SQLite's own check passes a changed byte inside an address or a key, so a backup ends with a checksum."""
+    with path.open("r+b") as file:
+        checksum = hashlib.file_digest(file, "sha256").hexdigest()
+        file.write(SEAL + checksum.encode())
+
+
+def unseal(path: Path) -> None:
+    """Check the checksum and take it off. A plain copy of a database has none. Raises Damaged."""
+    with path.open("r+b") as file:
+        end = file.seek(max(path.stat().st_size - len(SEAL) - 64, 0))
+        ending = file.read()
+        if ending.startswith(SEAL):
+            file.truncate(end)
+            file.seek(0)
+            if SEAL + hashlib.file_digest(file, "sha256").hexdigest().encode() != ending:
+                raise Damaged("its checksum does not match")
+        elif file.tell() % 512:
+            raise Damaged("it is cut short, or is not a notifyd backup")
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Half-made copies that a crash left. They take room, and no erasure would reach them."""
+    remove_drafts(folder)
+    (folder / BACKUP_DRAFT).unlink(missing_ok=True)
+    shutil.rmtree(folder / RESTORE_FOLDER, ignore_errors=True)
+
+
+def empty_log(path: Path) -> None:
+    """Of a database that is not in use, so that the one file holds all of it."""
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def rebuild_if_small(path: Path) -> None:
+    """As SQLite moves rows between pages it can leave old copies in unused space, which no deletion zeroes."""
+    if path.stat().st_size <= REBUILT_UP_TO:
+        with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+            connection.executescript(
+                "PRAGMA wal_autocheckpoint = 0; PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON; VACUUM"
+            )
 
 
 # Only columns that every format has. A copy in which one of these fails is removed instead.
 _SCRUB = """
+    PRAGMA temp_store = MEMORY;
+    PRAGMA secure_delete = ON;
     BEGIN;
-    CREATE TEMP TABLE gone AS
-        SELECT seq FROM notifications WHERE is_erased_user(user_id)
-        UNION SELECT notification_seq FROM deliveries WHERE is_erased_address(address)
-            AND (SELECT user_id FROM notifications WHERE seq = notification_seq) IS NULL;
+    CREATE TEMP TABLE gone (seq INTEGER PRIMARY KEY);
+    CREATE TEMP TABLE addressed AS SELECT seq, notification_seq FROM deliveries WHERE is_erased_address(address);
+    INSERT INTO gone SELECT seq FROM notifications
+        WHERE is_erased_user(user_id) OR (user_id IS NULL AND seq IN (SELECT notification_seq FROM addressed));
+    INSERT OR IGNORE INTO gone SELECT seq FROM notifications WHERE digest_seq IN gone;
+    UPDATE counters SET value = value - (
+        SELECT count(*) FROM deliveries WHERE notification_seq IN gone AND status = counters.name
+            AND counters.scope IN ('lane:' || lane, 'campaign:' || campaign_seq)
+    ) WHERE scope LIKE 'lane:%' OR scope LIKE 'campaign:%';
     DELETE FROM upload_chunks WHERE upload_id IN (
         SELECT json_extract(value, '$.id') FROM notifications, json_each(body, '$.attachments') WHERE seq IN gone
     );
     DELETE FROM deliveries WHERE notification_seq IN gone;
     DELETE FROM notifications WHERE seq IN gone;
+    UPDATE deliveries SET address = NULL, address_key = NULL, last_error = NULL, history = ''
+        WHERE seq IN (SELECT seq FROM addressed);
     DELETE FROM devices WHERE is_erased_user(user_id);
     DELETE FROM list_members WHERE is_erased_user(user_id);
+    UPDATE counters SET value = (SELECT count(*) FROM list_members WHERE list = name) WHERE scope = 'lists';
     DELETE FROM users WHERE is_erased_user(id);
-    DELETE FROM suppressions WHERE is_erased_address(address);
+    UPDATE users SET email = NULL, email_key = NULL WHERE is_erased_address(email);
+    UPDATE users SET phone = NULL, phone_key = NULL WHERE is_erased_address(phone);
+    UPDATE campaigns SET cursor = coalesce((SELECT max(id) FROM users WHERE id < cursor), '')
+        WHERE is_erased_user(cursor);
+    UPDATE OR REPLACE suppressions SET address = hidden(address), detail = '' WHERE is_erased_address(address);
     COMMIT;
 """
 
 
 def scrub_kept_copies(folder: Path, signer: Signer, erased: Collection[bytes]) -> None:
-    for path in folder.glob(KEPT_COPIES):
+    """Raises sqlite3.Error or OSError if it is worth trying again."""
+    for path in sorted(folder.glob(KEPT_COPIES)):
+        if path.name.endswith(("-journal", "-wal", "-shm")):
+            continue
+        if not os.access(path, os.W_OK):
+            raise PermissionError(f"cannot write {path}")
         try:
-            with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-                connection.execute("PRAGMA secure_delete = ON")
-                connection.create_function(
-                    "is_erased_user", 1, lambda name: bool(name) and signer.user_subject(name) in erased
-                )
-                connection.create_function(
-                    "is_erased_address", 1, lambda name: bool(name) and signer.address_subject(name) in erased
-                )
-                connection.executescript(_SCRUB)
-        except sqlite3.Error:
+            _scrub(path, signer, erased)
+            copy(path, path)  # which leaves out the unused space
+        except sqlite3.Error as error:
+            if is_passing(error):
+                raise
             path.unlink(missing_ok=True)
+            log.warning(
+                "removed a kept copy that an erasure could not clean", file=str(path), error=str(error)
+            )
+
+
+def _scrub(path: Path, signer: Signer, erased: Collection[bytes]) -> None:
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.create_function(
+            "is_erased_user", 1, lambda name: bool(name) and signer.user_subject(name) in erased
+        )
+        connection.create_function(
+            "is_erased_address", 1, lambda name: bool(name) and signer.address_subject(name) in erased
+        )
+        connection.create_function("hidden", 1, lambda name: f"erased:{signer.address_subject(name).hex()}")
+        connection.executescript(_SCRUB)
