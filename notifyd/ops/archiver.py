@@ -36,7 +36,7 @@ log = structlog.get_logger()
 PER_FILE = 5000
 PER_READ = 100
 PER_REMOVAL = 50
-LOOK_AT_LOW_DISK_EVERY = 5.0
+LOOK_AT_LOW_DISK_EVERY = 2.0
 IN_PROGRESS = "archive file in progress"
 SCRUBBED_UNTIL = "erased-until"  # a file beside the database, since each node has an archive of its own
 
@@ -69,24 +69,23 @@ class Archiver:
 
     async def _work(self) -> float:
         core = self._core
+        await self._shrink_if_low()
         try:
-            await self._shrink_if_low()
             await asyncio.to_thread(remove_drafts, core.config.server.archive_path)
-            await self._scrub()
-            next_at = await self._archive_if_due()
-            await self._shrink_if_low()
-        except (OSError, sqlite3.OperationalError) as error:
-            log.error("cannot write the archive or a kept copy; nothing is lost", error=str(error))
+            is_scrubbed = await self._scrub()
+            next_at = min(
+                await self._archive_if_due(), math.inf if is_scrubbed else core.clock.now() + MINUTE
+            )
+        except OSError as error:
+            log.error("cannot write the archive; the rows stay in the database", error=str(error))
             next_at = core.clock.now() + MINUTE
-        else:
-            self._is_watching_disk = core.db.room.is_low
-            if self._is_watching_disk:
-                next_at = min(next_at, core.clock.now() + LOOK_AT_LOW_DISK_EVERY)
-        return next_at
+        self._is_watching_disk = core.db.room.is_low
+        return min(next_at, core.clock.now() + LOOK_AT_LOW_DISK_EVERY) if self._is_watching_disk else next_at
 
     async def _shrink_if_low(self) -> None:
         """Freed pages are used again anyway, but they do not count as room until the disk has them."""
-        while self._core.db.room.is_low and await self._core.db.write(room.give_back, Rank.BULK):
+        db = self._core.db
+        while not db.cluster and db.room.is_low and await db.write(room.give_back, Rank.BULK):
             pass
 
     async def _archive_if_due(self) -> float:
@@ -114,7 +113,8 @@ class Archiver:
         ripe_at = (oldest[0].created_at if oldest else now) + server.retention
         return min(max(ripe_at, self._passed_at + spacing), (oldest_file or math.inf) + keep)
 
-    async def _scrub(self) -> None:
+    async def _scrub(self) -> bool:
+        """False if it has to be tried again. Archiving goes on meanwhile, since it may make the room."""
         core, server = self._core, self._core.config.server
         marker = server.data_dir / SCRUBBED_UNTIL
         if self._scrubbed_until is None:
@@ -124,7 +124,7 @@ class Archiver:
         def scrub() -> None:
             archive_files.scrub(server.archive_path, core.signer, erased)
             snapshots.scrub_kept_copies(server.data_dir, core.signer, erased)
-            if not core.db.room.is_low:
+            if not core.db.cluster and not core.db.room.is_low:
                 snapshots.rebuild_if_small(server.data_dir / snapshots.DATABASE_NAME)
             with written_whole(marker) as draft:
                 draft.write_text(repr(max(erased.values())))
@@ -133,10 +133,15 @@ class Archiver:
             tx.wiped = True
 
         if erased:
-            await asyncio.to_thread(scrub)
+            try:
+                await asyncio.to_thread(scrub)
+            except (OSError, sqlite3.Error) as error:
+                log.error("an erasure has not reached every file yet", error=str(error))
+                return False
             await core.db.write(empty_log)
             self._scrubbed_until = max(erased.values())
             self._scrubbed.set()
+        return True
 
     async def _is_ripe(self, db: Reader, notification: Notification, found: list[Delivery]) -> bool:
         """Ended, and untouched for as long as `retention`. A digest waits for its items to go first."""

@@ -4,8 +4,9 @@ import hashlib
 import os
 import shutil
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -22,7 +23,7 @@ BACKUP_DRAFT = "backup.tmp"
 RESTORE_FOLDER = "restoring"
 TAKEN_AT = "backup taken at"
 SEAL = b"\nnotifyd backup, SHA-256 "  # then 64 hex digits; SQLite ignores what follows its last page
-REBUILT_UP_TO = 8 * 1024 * 1024  # a rebuild holds up all writing, for some milliseconds a megabyte
+REBUILT_UP_TO = 2 * 1024 * 1024  # a rebuild holds up all writing, for up to a tenth of a second a megabyte
 
 
 class Damaged(Exception):
@@ -153,8 +154,8 @@ def scrub_kept_copies(folder: Path, signer: Signer, erased: Collection[bytes]) -
         if not os.access(path, os.W_OK):
             raise PermissionError(f"cannot write {path}")
         try:
-            _scrub(path, signer, erased)
-            copy(path, path)  # which leaves out the unused space
+            if _scrub(path, signer, erased):
+                copy(path, path)  # which leaves out the unused space
         except sqlite3.Error as error:
             if is_passing(error):
                 raise
@@ -164,13 +165,19 @@ def scrub_kept_copies(folder: Path, signer: Signer, erased: Collection[bytes]) -
             )
 
 
-def _scrub(path: Path, signer: Signer, erased: Collection[bytes]) -> None:
+def _scrub(path: Path, signer: Signer, erased: Collection[bytes]) -> bool:
+    """Whether any of them was in it."""
+    found = False
+
+    def is_erased(subject_of: Callable[[str], bytes], name: str | None) -> bool:
+        nonlocal found
+        matches = bool(name and subject_of(name) in erased)
+        found |= matches
+        return matches
+
     with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-        connection.create_function(
-            "is_erased_user", 1, lambda name: bool(name) and signer.user_subject(name) in erased
-        )
-        connection.create_function(
-            "is_erased_address", 1, lambda name: bool(name) and signer.address_subject(name) in erased
-        )
+        connection.create_function("is_erased_user", 1, partial(is_erased, signer.user_subject))
+        connection.create_function("is_erased_address", 1, partial(is_erased, signer.address_subject))
         connection.create_function("hidden", 1, lambda name: f"erased:{signer.address_subject(name).hex()}")
         connection.executescript(_SCRUB)
+    return found

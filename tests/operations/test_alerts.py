@@ -1,0 +1,105 @@
+import pytest
+
+from tests.clock import JumpingClock
+from tests.engine.helpers import NO_CREDIT, REFUSED, Vendor, breaker_is, later
+from tests.harness import eventually
+from tests.operations.helpers import HOUR, reload, unsubscribe
+from tests.servers.vendor import Answer
+
+OPS = "ops@example.com"
+
+
+@pytest.fixture
+async def vendor():
+    async with Vendor(JumpingClock()) as vendor:
+        yield vendor
+
+
+@pytest.fixture
+async def notifyd(start, vendor):
+    return await start(
+        clock=vendor.clock,
+        providers={"vendor": vendor.settings(), "spare": {"type": "sandbox"}},
+        channels={"email": {"providers": ["vendor", "spare"]}, "sms": {"providers": ["vendor"]}},
+        alerts={"to": [OPS]},
+        breaker={"probe_interval": "1m"},
+    )
+
+
+async def told(notifyd):
+    """The subjects of the alerts that were accepted, oldest first."""
+    listed = (await notifyd.get("notifications", params={"to": OPS}))["notifications"]
+    shown = [await notifyd.show(each["notification_id"]) for each in reversed(listed)]
+    return [each["content"]["subject"].partition(": ")[2] for each in shown]
+
+
+async def assert_told(notifyd, *subjects):
+    """These, and no more after some time and a restart."""
+
+    async def has_enough():
+        return len(await told(notifyd)) >= len(subjects)
+
+    await eventually(has_enough)
+    for _ in range(2):
+        notifyd.clock.advance(600)
+        await notifyd.restart()
+        await notifyd.post("queue/pause", {"channel": "push"})  # a write, behind any alert's
+    assert await told(notifyd) == list(subjects)
+
+
+async def test_an_outage_is_told_once_by_a_provider_that_works_and_so_is_its_end(notifyd, vendor):
+    await unsubscribe(notifyd, to={"email": OPS})
+    vendor.rule, vendor.probe_answer = lambda _: NO_CREDIT, NO_CREDIT
+    await notifyd.send("ana@example.com")
+    await notifyd.wait_for_counts(sent=2)
+    [alert] = [message for message in await notifyd.sandbox() if message["to"] == OPS]
+    assert "no credit" in alert["body"]
+    await assert_told(notifyd, "provider vendor is down")
+
+    await notifyd.send("ana@example.com")  # the restart closed the breaker, and this opens it again
+    await breaker_is(notifyd, "vendor", "open")
+    vendor.come_back()
+    notifyd.clock.advance(61)
+    await breaker_is(notifyd, "vendor", "half_open")
+    await notifyd.send("ana@example.com")
+    await assert_told(notifyd, "provider vendor is down", "provider vendor is back")
+
+
+async def test_a_provider_that_was_removed_is_not_said_to_be_back(notifyd, vendor):
+    vendor.rule = lambda _: NO_CREDIT
+    await notifyd.send("ana@example.com")
+    await notifyd.wait_for_counts(sent=2)
+    del notifyd.tables["providers"]["vendor"]
+    notifyd.tables["channels"] = {"email": {"providers": ["spare"]}}
+    await reload(notifyd)
+    await assert_told(notifyd, "provider vendor is down")
+
+
+async def test_many_dead_letters_are_one_incident_until_they_are_cleared(notifyd, vendor):
+    vendor.rule = lambda call: REFUSED if call.subject == "Bad" else None
+    for number in range(5):
+        await notifyd.send(f"u{number}@example.com", "Bad")
+    await notifyd.wait_for_counts(dlq=5, sent=1)
+    await assert_told(notifyd, "dead letters have appeared")
+    await notifyd.post("dlq/drop", {"all": True})
+    await assert_told(notifyd, "dead letters have appeared")
+    await notifyd.send("ana@example.com", "Bad")
+    await assert_told(notifyd, "dead letters have appeared", "dead letters have appeared")
+
+
+async def test_an_old_queue_is_told_once_but_a_scheduled_message_is_not_old(notifyd):
+    await notifyd.post("queue/pause", {"channel": "sms"})
+    await notifyd.send("ana@example.com", send_at=later(notifyd.clock, 9 * HOUR))
+    await notifyd.send("+12025550143")
+    notifyd.clock.advance(HOUR)
+    await notifyd.wait_for_counts(queued=2, sent=1)
+    await assert_told(notifyd, "queue sms/normal is growing old")
+
+
+async def test_a_recipient_who_cannot_be_told_does_not_silence_the_others(notifyd, vendor):
+    notifyd.tables["alerts"] = {"to": ["+12025550143", OPS], "users": ["nobody"]}
+    notifyd.tables["channels"]["sms"]["max_segments"] = 1
+    await reload(notifyd)
+    vendor.rule = lambda _: Answer(402, "no credit; " * 30)
+    await notifyd.send("ana@example.com")
+    await assert_told(notifyd, "provider vendor is down")
