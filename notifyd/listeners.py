@@ -1,5 +1,6 @@
 """The TCP port and the Unix socket: taken over from systemd where it passes them, else opened here."""
 
+import asyncio
 import socket
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,11 +17,25 @@ from notifyd.vocabulary import Role
 log = structlog.get_logger()
 
 BACKLOG = 1024
+LAST_REQUESTS_ARRIVE_WITHIN = 1.0
+
+
+class _HandedOverSite(web.SockSite):
+    """A socket that stays open for the next daemon, so that no caller need notice a restart."""
+
+    async def stop(self) -> None:
+        await super().stop()
+        if not self._runner.sites:
+            # aiohttp is about to close every quiet connection, even one accepted a moment ago whose request
+            # is still on its way.
+            await asyncio.sleep(LAST_REQUESTS_ARRIVE_WITHIN)
 
 
 async def listen(runner: web.AppRunner, server: Server, role: Role, cleanup: ExitStack) -> str:
     """Returns the daemon's URL, with the port that was really bound."""
     passed = systemd.passed_sockets()
+    _warn_of_ignored_settings(passed, server)
+    site = _HandedOverSite if passed else web.SockSite
     if all(each.family == socket.AF_UNIX for each in passed):
         host, port = server.listen
         try:
@@ -35,9 +50,19 @@ async def listen(runner: web.AppRunner, server: Server, role: Role, cleanup: Exi
         passed.append(_bind(server.socket_path))
         cleanup.callback(server.socket_path.unlink, missing_ok=True)
     for each in passed:
-        await web.SockSite(runner, each, backlog=BACKLOG).start()
+        await site(runner, each, backlog=BACKLOG).start()
     host, port, *_ = next(address for address in runner.addresses if isinstance(address, tuple))
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _warn_of_ignored_settings(passed: list[socket.socket], server: Server) -> None:
+    paths = [each.getsockname() for each in passed if each.family == socket.AF_UNIX]
+    ports = [each.getsockname()[:2] for each in passed if each.family != socket.AF_UNIX]
+    for key, wanted, found in (("listen", server.listen, ports), ("socket", str(server.socket_path), paths)):
+        if found and wanted not in found:
+            log.warning(
+                f"server.{key} is ignored; change ListenStream in notifyd.socket", listening=str(found)
+            )
 
 
 def _bind(path: Path) -> socket.socket:
