@@ -12,6 +12,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from tests.servers import postgres
 from tests.torture.checker.verdict import PROMISES, judge
 from tests.torture.cluster import Abort
 from tests.torture.ledger import Ledger
@@ -20,6 +21,7 @@ from tests.torture.rig import Rig
 from tests.torture.sabotage import SABOTAGES
 
 USUAL_SECONDS = 18
+PACE_ON_NODES = 50  # they share the machine with each other and with PostgreSQL
 SECONDS_UP_PER_KILL = 3.4  # on average, since every third signal is a clean stop
 
 
@@ -29,13 +31,17 @@ def parse_arguments():
     parser.add_argument("--seconds", type=float, help=f"of faults, at least (default {USUAL_SECONDS})")
     parser.add_argument("--kills", type=int, default=0, help="go on until this many SIGKILLs")
     parser.add_argument("--notifications", type=int, default=0, help="go on until this many are accepted")
+    parser.add_argument("--nodes", type=int, default=1, help="run this many on a PostgreSQL of the rig's own")
     parser.add_argument("--break", dest="sabotage", choices=[*SABOTAGES, "all"], help="see a sabotage caught")
+    parser.add_argument("--keep", action="store_true", help="keep the folder of a run that passes too")
     parser.add_argument("--check", type=Path, metavar="FOLDER", help="only check a kept folder again")
     return parser.parse_args()
 
 
 def make_plan(asked):
     least = Plan(asked.seed, kills=1, stops=1, notifications=400) if asked.sabotage else Plan(asked.seed)
+    if asked.nodes > 1:
+        least = replace(least, nodes=asked.nodes, pace=PACE_ON_NODES)
     kills, notifications = max(asked.kills, least.kills), max(asked.notifications, least.notifications)
     is_open_ended = not (asked.kills or asked.notifications or asked.sabotage)
     seconds = asked.seconds or (USUAL_SECONDS if is_open_ended else 0)
@@ -66,28 +72,28 @@ def torture(plan):
     return verdict, folder
 
 
-def conclude(has_passed, folder):
-    if has_passed:
+def conclude(has_passed, folder, keep):
+    if has_passed and not keep:
         shutil.rmtree(folder)
     else:
         print(f"the config, data, log and ledger are kept in {folder}")
     return has_passed
 
 
-def run_plain(plan):
+def run_plain(plan, keep):
     verdict, folder = torture(plan)
     if verdict:
         print(verdict.summary())
-    return conclude(bool(verdict and verdict.has_passed), folder)
+    return conclude(bool(verdict and verdict.has_passed), folder, keep)
 
 
-def run_sabotaged(plan):
+def run_sabotaged(plan, keep):
     promise = SABOTAGES[plan.sabotage][0]
     verdict, folder = torture(plan)
     found = verdict.broken.get(promise) if verdict else None
     said = f"caught {found.count:,} times: {found.examples[0]}" if found else "NOT CAUGHT"
     print(f"{plan.sabotage}, against promise {promise} ({PROMISES[promise]}): {said}", flush=True)
-    return conclude(bool(found), folder)
+    return conclude(bool(found), folder, keep)
 
 
 def main():
@@ -100,12 +106,14 @@ def main():
         return verdict.has_passed
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # so the daemon is ended too
     plan = make_plan(asked)
+    if plan.nodes > 1 and not postgres.programs():
+        sys.exit("--nodes needs PostgreSQL; on Debian, install postgresql")
     print(f"torture with --seed {plan.seed}", flush=True)
     if asked.sabotage:
         names = SABOTAGES if asked.sabotage == "all" else [asked.sabotage]
-        results = [run_sabotaged(replace(plan, sabotage=name)) for name in names]
+        results = [run_sabotaged(replace(plan, sabotage=name), asked.keep) for name in names]
     else:
-        results = [run_plain(plan)]
+        results = [run_plain(plan, asked.keep)]
     print(f"{'passed' if all(results) else 'FAILED'} in {time.time() - began:.0f} s, with --seed {plan.seed}")
     return all(results)
 

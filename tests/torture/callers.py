@@ -53,7 +53,7 @@ class Callers:
 
     async def sign_up(self):
         kinds = itertools.cycle([["fcm"], ["apns"], ["fcm", "apns"]])
-        for _ in range(0, 2 * self._plan.pace, 50):
+        for _ in range(0, max(2 * self._plan.pace, 200), 50):
             numbers = range(len(self._users), len(self._users) + 50)
             self._users += await asyncio.gather(*(self._add_user(n, next(kinds)) for n in numbers))
         self._bystander = await self._add_user(len(self._users), ["fcm", "apns"])

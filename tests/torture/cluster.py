@@ -3,11 +3,10 @@
 import asyncio
 import json
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
 import aiohttp
@@ -28,12 +27,14 @@ class Node:
     def __init__(self, number, folder, sabotage, ledger):
         self.number = number
         self.url = None  # while it listens
+        self.is_taken = False  # by a fault, so that no other picks it
         self.log_path = folder / f"node{number}.log"
         module = ["tests.torture.sabotage", sabotage] if sabotage else ["notifyd"]
-        self._command = [sys.executable, "-m", *module, "serve", "--config", folder / "notifyd.toml"]
+        self._command = [sys.executable, "-m", *module, "serve", "--config", folder / f"node{number}.toml"]
         self._ledger = ledger
         self._process = None
         self._is_ending = False
+        self._impatient = set()
 
     def start(self):
         with self.log_path.open("ab") as log:
@@ -69,6 +70,26 @@ class Node:
         if signal_name == "TERM" and code != 0 and (code != -signal.SIGTERM or self._logged_url()):
             self._ledger.add(Trouble(f"the daemon exited with {code} on SIGTERM"))
 
+    def freeze(self):
+        """It leaves the rotation, as it would a load balancer's, and callers who can do so try elsewhere."""
+        self._process.send_signal(signal.SIGSTOP)
+        self.url = None
+        for timeout in self._impatient:
+            timeout.reschedule(0)
+
+    def thaw(self):
+        self._process.send_signal(signal.SIGCONT)
+        self.url = self._logged_url()
+
+    @asynccontextmanager
+    async def unless_frozen(self):
+        async with asyncio.timeout(None) as timeout:
+            self._impatient.add(timeout)
+            try:
+                yield
+            finally:
+                self._impatient.discard(timeout)
+
     def destroy(self):
         if self._process:
             self._process.kill()
@@ -87,7 +108,8 @@ class Node:
 class Cluster:
     def __init__(self, plan, folder, ledger):
         self.nodes = [Node(number, folder, plan.sabotage, ledger) for number in range(plan.nodes)]
-        self._folder = folder
+        self.refusals = 0  # answers of 503
+        self.all_is_well = asyncio.Lock()  # held by a start, and by whatever a start could not get past
         self._ledger = ledger
         self._random = plan.random("cluster")
         self._session = aiohttp.ClientSession(
@@ -110,19 +132,27 @@ class Cluster:
         """The answer's JSON and the number of tries, trying until there is one. `also` allows a refusal."""
         data = None if body is None else json.dumps(body).encode()
         tries, give_up_at = 0, time.time() + 3 * PATIENCE
+        # A frozen node may act on a request much later, which must not undo a newer one.
+        is_harmless_late = method != "POST" or path.endswith(("/notifications", "/batch"))
         while time.time() < give_up_at:
             node = await self.any_node()
             url, tries = node.url, tries + 1
             headers = {"Content-Type": "application/json", **(sign(data) if sign else {})}
             try:
-                async with self._session.request(method, url + path, data=data, headers=headers) as reply:
+                async with (
+                    node.unless_frozen() if is_harmless_late else nullcontext(),
+                    self._session.request(method, url + path, data=data, headers=headers) as reply,
+                ):
                     text = await reply.text()
                 if reply.status < 300 or reply.status in also:
                     return json.loads(text) if text.startswith("{") else None, tries
                 if reply.status != 503:
                     raise Abort(f"{method} {path} was answered with {reply.status} {text[:300]}")
+                self.refusals += 1
+                await asyncio.sleep(0.2)
             except TimeoutError:
-                break
+                if node.url:
+                    break
             except aiohttp.ClientError as error:
                 node.require_alive()
                 if isinstance(error, aiohttp.ClientConnectorError) and node.url == url:
@@ -148,14 +178,9 @@ class Cluster:
                 if time.time() - start > SLOW_PULSE:
                     self._ledger.add(Stall(start, time.time()))
 
-    def inspect_remains(self):
-        """Once every node has stopped."""
+    def inspect_logs(self):
         for node in self.nodes:
             with node.log_path.open(errors="replace") as log:
                 for number, line in enumerate(log, 1):
                     if "Traceback" in line or '"traceback"' in line or '"exception"' in line:
                         self._ledger.add(Trouble(f"{node.log_path.name}:{number} has a traceback"))
-        with closing(sqlite3.connect(self._folder / "data" / "notifyd.db")) as db:
-            for (verdict,) in db.execute("PRAGMA integrity_check"):
-                if verdict != "ok":
-                    self._ledger.add(Trouble(f"integrity_check: {verdict}"))

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections import Counter
+from contextlib import contextmanager
 
 from tests.torture.providers import DOWN
 
@@ -20,28 +21,41 @@ class Signals:
         """Returns with every node up."""
         choose = self._random
         for name in itertools.cycle(choose.choice([["KILL", "TERM", "KILL"], ["TERM", "KILL", "KILL"]])):
-            node = choose.choice(self._cluster.nodes)
-            await asyncio.sleep(choose.uniform(1, 3.5))
+            await asyncio.sleep(choose.uniform(1, 3.5) * len(self._cluster.nodes) ** 0.5)
             if is_enough():
                 return
-            if not self.sent[name] or choose.random() < 0.5:
-                await self._wait_for_a_call()
-            await node.end(name)
-            self.sent[name] += 1
-            node.start()
-            if choose.random() < 0.15:  # once more, as it starts and recovers
-                await asyncio.sleep(choose.uniform(0.3, 1.5))
-                await node.end(choose.choice(["KILL", "TERM"]))
-                node.start()
-            await node.ready()
+            with take_node(self._cluster, choose) as node:
+                if not self.sent[name] or choose.random() < 0.5:
+                    await wait_for_a_call(self._providers, node)
+                await node.end(name)
+                self.sent[name] += 1
+                async with self._cluster.all_is_well:
+                    await self._start_again(node)
 
-    async def _wait_for_a_call(self):
-        """Until the worst moment: a provider has taken a message, and not yet said so."""
-        taken = asyncio.get_running_loop().create_future()
-        for provider in self._providers:
-            provider.on_next_accept = taken
-        await asyncio.wait([taken], timeout=3)
-        taken.cancel()
+    async def _start_again(self, node):
+        node.start()
+        if self._random.random() < 0.15:  # once more, as it starts and recovers
+            await asyncio.sleep(self._random.uniform(0.3, 1.5))
+            await node.end(self._random.choice(["KILL", "TERM"]))
+            node.start()
+        await node.ready()
+
+
+@contextmanager
+def take_node(cluster, choose):
+    node = choose.choice([node for node in cluster.nodes if not node.is_taken])
+    node.is_taken = True
+    yield node
+    node.is_taken = False
+
+
+async def wait_for_a_call(providers, node):
+    """Until the worst moment: a provider has taken a message from this node, and not yet said so."""
+    taken = asyncio.get_running_loop().create_future()
+    for provider in providers:
+        provider.on_next_accept[node.number] = taken
+    await asyncio.wait([taken], timeout=3)
+    taken.cancel()
 
 
 async def bring_weather(providers, choose):

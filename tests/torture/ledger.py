@@ -10,6 +10,11 @@ from functools import cache
 
 
 @dataclass(slots=True)
+class Setup:
+    nodes: int = 1
+
+
+@dataclass(slots=True)
 class Vendor:
     """A provider, and the limits that the daemon's config gives it."""
 
@@ -82,6 +87,7 @@ class Call:
     answered_at: float | None = None
     ref: str | None = None
     fault: str | None = None
+    node: int = 0  # that made it
 
 
 @dataclass(slots=True)
@@ -126,6 +132,17 @@ class Life:
 
 
 @dataclass(slots=True)
+class Upset:
+    """Something done to a node or its store, in force for certain from `start` to `end`."""
+
+    kind: str
+    start: float
+    end: float
+    node: int | None = None
+    refusals: int = 0  # answers of 503 meanwhile
+
+
+@dataclass(slots=True)
 class Stall:
     """The daemon was away, or it, its disk or the rig was too slow for a deadline to mean anything."""
 
@@ -149,7 +166,10 @@ class Trouble:
     words: str
 
 
-RECORDS = (Vendor, Request, Cancel, OptOut, Call, Probe, DeadAddress, Receipt, Life, Stall, Outcome, Trouble)
+RECORDS = (
+    *(Setup, Vendor, Request, Cancel, OptOut, Call, Probe, DeadAddress, Receipt),
+    *(Life, Upset, Stall, Outcome, Trouble),
+)
 
 
 @cache

@@ -53,13 +53,15 @@ class Plan:
         ]
 
 
-def write_config(folder, vendors, ports):
+def write_config(folder, plan, ports, node, database=None):
     """Port 0: the system picks one at each start, which no other program can have taken meanwhile."""
+    vendors = plan.vendors()
     tables = {
         "server": {
             "listen": "127.0.0.1:0",
             "public_url": "https://example.com/notify",
-            "data_dir": "data",
+            "data_dir": f"data{node}",
+            "database": database,
             "templates_dir": "templates",
         },
         "[api_keys]": {"name": "torture", "key": API_KEY, "scopes": ["admin"]},
@@ -69,7 +71,7 @@ def write_config(folder, vendors, ports):
         **{f"categories.{name}": {} for name in OPTIONAL},
     }
     for vendor in vendors:
-        tables[f"providers.{vendor.name}"] = _provider_table(vendor, ports[vendor.name])
+        tables[f"providers.{vendor.name}"] = _provider_table(vendor, ports[vendor.name], node)
         channel = tables.setdefault(f"channels.{vendor.channel}", {"providers": []})
         channel["providers"].append(vendor.name)
         channel |= {"workers.high": 40, "workers.normal": 40, "workers.low": 100}
@@ -77,12 +79,13 @@ def write_config(folder, vendors, ports):
     for name, table in tables.items():
         lines.append(f"\n[{name}]")
         lines += [f"{key} = {json.dumps(value)}" for key, value in table.items() if value is not None]
-    (folder / "templates").mkdir(parents=True)
+    (folder / "templates").mkdir(exist_ok=True)
     (folder / "templates" / "order.toml").write_text(TEMPLATE)
-    (folder / "notifyd.toml").write_text("\n".join(lines) + "\n")
+    (folder / f"node{node}.toml").write_text("\n".join(lines) + "\n")
 
 
-def _provider_table(vendor, port):
+def _provider_table(vendor, port, node):
+    """The sender and the URL tell the provider which node is calling."""
     limits = {
         "timeout": vendor.timeout,
         "rate": vendor.rate and f"{vendor.rate}/s",
@@ -91,10 +94,10 @@ def _provider_table(vendor, port):
     }
     if vendor.channel == "email":
         server = {"host": "127.0.0.1", "port": port, "tls": "none", "max_connections": vendor.max_connections}
-        return {"type": "smtp", "from": "Shop <hello@example.com>", **server, **limits}
+        return {"type": "smtp", "from": f"Shop <node{node}@example.com>", **server, **limits}
     return {
         "type": "http",
-        "url": f"http://127.0.0.1:{port}/send",
+        "url": f"http://127.0.0.1:{port}/send/{node}",
         "probe_url": f"http://127.0.0.1:{port}/probe",
         "json.id": "{{ id }}",
         "json.to": "{{ to }}",

@@ -43,25 +43,26 @@ class Provider:
     def __init__(self, vendor, plan, ledger, cluster, spawn):
         self.vendor = vendor
         self.spell = None  # a key of CONDUCT
+        self.least_pause = 0  # before any answer
         self.faults_dealt = Counter()
-        self.on_next_accept = None  # a future to complete; that call's answer is then held back a while
+        self.on_next_accept = {}  # by node, a future to complete; that call's answer is then held back
         self._random = plan.random(vendor.name)
         self._ledger = ledger
         self._cluster = cluster
         self._spawn = spawn
         self._refs = itertools.count(1)
 
-    async def _handle(self, address, message_id, text):
+    async def _handle(self, node, address, message_id, text):
         """Do all but answer. The text ends with the key, and with what to do with this message every time."""
         found = re.search(r"(\d+) (\w+)$", text)
         key, fate = (int(found[1]), found[2]) if found else (-1, None)
-        call = Call(key, self.vendor.name, address, message_id, text, time.time())
+        call = Call(key, self.vendor.name, address, message_id, text, time.time(), node=node)
         call.fault = self._choose_fault(address, fate)
         call.is_taken, call.answer, hangs = CONDUCT[call.fault]
         self.faults_dealt[call.fault] += 1
         pause = self.vendor.timeout + 0.2 if hangs else self._random.uniform(0, 0.02)
-        if call.answer == "accepted" and self.on_next_accept and not self.on_next_accept.done():
-            self.on_next_accept.set_result(None)
+        if call.answer == "accepted" and (wanted := self.on_next_accept.get(node)) and not wanted.done():
+            wanted.set_result(None)
             call.fault = "slow"
         if call.is_taken:
             call.ref = f"{self.vendor.name}{next(self._refs)}"
@@ -72,7 +73,7 @@ class Provider:
         """A task of the run's own, so that the checker waits for it, whatever becomes of the connection."""
         if call.is_taken:
             await self._report(call)
-        await asyncio.sleep(pause)
+        await asyncio.sleep(max(pause, self.least_pause))
         call.answered_at = time.time() if call.answer else None
         self._ledger.add(call)
 
@@ -118,10 +119,13 @@ class Relay(Provider):
         if not self._passes_probe():
             return say(self.REPLIES["failed"]) if self.spell == "outage" else None
         say("220 relay.example.com ESMTP")
-        address = None
+        address = node = None
         while (command := (await reader.readuntil(b"\r\n")).decode().strip()) != "QUIT":
             if command.startswith("EHLO"):
                 say("250-relay.example.com\r\n250 PIPELINING")
+            elif command.startswith("MAIL"):
+                node = int(re.search(r"<node(\d+)@", command)[1])
+                say("250 2.1.0 Ok")
             elif command.startswith("RCPT"):
                 address = command.partition("<")[2].partition(">")[0]
                 if is_dead(address):
@@ -135,7 +139,7 @@ class Relay(Provider):
                 say("354 Go on")
                 mail = (await reader.readuntil(b"\r\n.\r\n")).decode()
                 headers = dict(re.findall(r"(?m)^(Message-ID|Subject): (.*)\r$", mail))
-                call = await self._handle(address, headers["Message-ID"], headers["Subject"])
+                call = await self._handle(node, address, headers["Message-ID"], headers["Subject"])
                 if call.answer:
                     say(self.REPLIES[call.answer].format(call.ref))
                 if call.answer in (None, "failed"):
@@ -148,7 +152,7 @@ class Gateway(Provider):
 
     async def start(self):
         app = web.Application()
-        app.add_routes([web.post("/send", self._send), web.get("/probe", self._probe)])
+        app.add_routes([web.post("/send/{node}", self._send), web.get("/probe", self._probe)])
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
@@ -163,7 +167,8 @@ class Gateway(Provider):
     async def _send(self, request):
         with suppress(ConnectionError):
             message = await request.json()
-            call = await self._handle(message["to"], message["id"], message["text"])
+            node = int(request.match_info["node"])
+            call = await self._handle(node, message["to"], message["id"], message["text"])
             if call.answer:
                 wait = {"Retry-After": "0.3"} if call.answer == "throttled" else None
                 return web.json_response({"ref": call.ref}, status=self.STATUSES[call.answer], headers=wait)

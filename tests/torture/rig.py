@@ -8,9 +8,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from tests.torture.callers import Callers
 from tests.torture.cluster import Cluster
 from tests.torture.faults import SPELLS, Signals, bring_weather
-from tests.torture.ledger import Outcome
+from tests.torture.ledger import Outcome, Setup, Trouble
 from tests.torture.plan import write_config
 from tests.torture.providers import Gateway, Relay
+from tests.torture.stores import PostgresStore, SqliteStore
+from tests.torture.upsets import Upsets
 
 STUCK_AFTER = 120  # rounds of the drain, at least 0.25 s each, in which the backlog reaches no new low
 OVERTIME = 60  # seconds past the plan, to reach what a slow machine or bad luck has left out
@@ -27,6 +29,8 @@ class Rig:
     async def run(self):
         plan, ledger = self._plan, self._ledger
         async with AsyncExitStack() as stack:
+            ledger.add(Setup(plan.nodes))
+            store = stack.enter_context((PostgresStore if plan.nodes > 1 else SqliteStore)(self._folder))
             self._cluster = cluster = Cluster(plan, self._folder, ledger)
             self._providers, ports = [], {}
             for vendor in plan.vendors():
@@ -36,12 +40,15 @@ class Rig:
                 stack.push_async_callback(provider.close)
                 ledger.add(vendor)
             stack.push_async_callback(cluster.close)
-            write_config(self._folder, plan.vendors(), ports)
+            for node in cluster.nodes:
+                write_config(self._folder, plan, ports, node.number, store.url)
+            self._upsets = Upsets(plan, ledger, cluster, self._providers, store)
             self._callers = Callers(plan, ledger, cluster, self._spawn)
 
             async with asyncio.TaskGroup() as self._tasks:
                 for node in cluster.nodes:
                     node.start()
+                for node in cluster.nodes:
                     await node.ready()
                 await self._callers.sign_up()
                 async with self._meanwhile(cluster.take_pulse()):
@@ -50,7 +57,9 @@ class Rig:
                 await self._collect()
                 for node in cluster.nodes:
                     await node.end("TERM")
-            cluster.inspect_remains()
+            cluster.inspect_logs()
+            for words in store.damage():
+                ledger.add(Trouble(words))
 
     def _spawn(self, work):
         task = self._tasks.create_task(work)
@@ -77,6 +86,8 @@ class Rig:
                 return False
             if time.time() < began + plan.seconds or self._callers.accepted < plan.notifications:
                 return False
+            if not self._upsets.has_dealt_all:
+                return False
             planned_end = planned_end or time.time()
             all_dealt = all(any(each.faults_dealt[spell] for each in self._providers) for spell in SPELLS)
             return all_dealt or plan.sabotage or time.time() > planned_end + OVERTIME
@@ -87,7 +98,10 @@ class Rig:
             for channel, providers in itertools.groupby(faulty, lambda provider: provider.vendor.channel)
         ]
         async with self._meanwhile(self._callers.keep_calling(), self._show_progress(signals), *weather):
+            upsetting = self._tasks.create_task(self._upsets.keep_upsetting())
             await signals.keep_signalling(is_enough)
+            self._upsets.is_over = True
+            await upsetting
 
     async def _show_progress(self, signals):
         while True:

@@ -25,6 +25,18 @@ ALSO_NEEDED = (
     *(f"calls that met the fault {fault}" for fault in FAULTS),
     *(f"{s} deliveries" for s in STATUSES),
 )
+NEEDED_ON_NODES = (
+    "calls cut off by a freeze",
+    "calls whose result had to wait for the database",
+    "deliveries that changed node",
+    "requests refused in a database restart",
+    "requests refused in a database crash",
+    "requests refused in a database outage",
+)
+
+
+def needed_for(setup):
+    return (*NEEDED, *(NEEDED_ON_NODES if setup.nodes > 1 else ()))
 
 
 def shown_by(story, world):
@@ -40,6 +52,17 @@ def shown_by(story, world):
         "calls under way at a clean stop": any(
             count_between(world.stops, c.at, c.answered_at or 0) for c in calls
         ),
+        "calls cut off by a freeze": any(
+            c.node == each.node and c.at <= each.start <= (c.answered_at or 0)
+            for c in calls
+            for each in world.freezes
+        ),
+        "calls whose result had to wait for the database": any(
+            a.call and a.result and a.at < each.start and each.end < a.result.at
+            for a in story.attempts
+            for each in world.store_faults
+        ),
+        "deliveries that changed node": len({call.node for call in calls}) > 1,
         "repeats": sum(call.is_taken for call in calls) > 1,
         "requests sent twice": story.request.tries > 1,
         "waiting messages stopped by an opt-out": was_waiting

@@ -9,6 +9,7 @@ from tests.torture.checker.world import GRACE, ROUNDING, count_between
 LADDER = ["sent", "delivered", "failed"]
 REPORTED = {"sent": "sent", "delivered": "delivered", "undelivered": "failed"}
 CRASHES_TO_POISON = 3
+TAKEN_OVER_WITHIN = 30
 NOTABLE_WAIT = 1.1  # the history may leave out a wait of up to a second
 LONG_HISTORY = 100  # events; a shorter one has to be whole
 CHECKS = []
@@ -33,7 +34,7 @@ def ends_for_a_true_reason(story, world):
 
 
 def _is_borne_out(story, world):
-    request, ended_at = story.request, story.ended_at + ROUNDING
+    request, ended_at = story.request, story.ended_at + story.slack
     # A device that is known to be dead gets no delivery, so this one may have no address.
     addresses = (
         [story.address] if story.address else [to for by, to in request.targets if by == story.channel]
@@ -51,7 +52,7 @@ def _is_borne_out(story, world):
         case "cancelled":
             return story.cancel and story.cancel.asked_at <= ended_at
     return is_dead or any(
-        each.asked_at <= ended_at <= each.undo_answered_at + 2 * ROUNDING for each in story.opt_outs
+        each.asked_at <= ended_at <= each.undo_answered_at + 2 * story.slack for each in story.opt_outs
     )
 
 
@@ -59,10 +60,10 @@ def _is_borne_out(story, world):
 def goes_out_as_asked(story, world):
     request = story.request
     for call in story.calls:
-        claimed_at = call.claimed_at - ROUNDING
+        claimed_at = call.claimed_at - story.slack
         if call.text != request.text:
             yield f"reached {call.provider} as {call.text!r}"
-        if call.at + ROUNDING < (request.send_at or 0):
+        if call.at + story.slack < (request.send_at or 0):
             yield f"reached {call.provider} {request.send_at - call.at:.3f} s before its send_at"
         if request.ttl and claimed_at > (request.send_at or request.answered_at) + request.ttl:
             yield f"went to {call.provider} after its ttl"
@@ -76,17 +77,24 @@ def goes_out_as_asked(story, world):
 def repeats_only_what_is_unknown(story, world):
     if len({call.message_id for call in story.calls}) > 1:
         yield f"changed its id between calls: {[call.message_id for call in story.calls]}"
-    for call, again in pairwise(story.calls):
+    for call, again in pairwise(call for call in story.calls if not call.is_late):
         if call.answer in ("accepted", "refused", "dead") and call.is_known:
             yield f"went to {again.provider} again after {call.provider} had answered {call.answer}"
     for attempt in story.attempts:
         result = attempt.result
-        if result and result.event == "interrupted" and not _was_killed(attempt, world):
-            yield "was cut off in mid-call, though nothing killed the daemon"
+        if result and result.event == "interrupted":
+            halts = world.halts[attempt.call and attempt.call.node]
+            if not count_between(halts, attempt.at - story.slack, result.at + story.slack):
+                yield "was cut off in mid-call, though nothing killed or froze its daemon"
+        if attempt.is_withdrawn and attempt.call:
+            yield f"went to {attempt.provider} on a claim that was then withdrawn"
 
 
-def _was_killed(attempt, world):
-    return count_between(world.kills, attempt.at - ROUNDING, attempt.result.at) > 0
+@guards(1)
+def is_taken_over_from_the_dead(story, world):
+    for attempt in story.attempts:
+        if attempt.result and (held := world.running(attempt.at, attempt.result.at)) > TAKEN_OVER_WITHIN:
+            yield f"was left `sending` for {held:.0f} s"
 
 
 @guards(2)
@@ -124,7 +132,7 @@ def obeys_opt_outs(story, world):
             )
             if story.request.asked_at > opt_out.answered_at:
                 yield f"{late}, and was posted after it too"
-            elif call.claimed_at - ROUNDING > opt_out.answered_at:
+            elif call.claimed_at - story.slack > opt_out.answered_at:
                 yield f"{late}, and was claimed after it too"
 
 
@@ -132,7 +140,7 @@ def obeys_opt_outs(story, world):
 def is_called_at_once_after_the_claim(story, world):
     """This is also what holds the history's times, which other checks lean on, to the providers' own."""
     for call in story.calls:
-        if call.attempt and world.running(call.claimed_at, call.at) > GRACE:
+        if call.attempt and not call.is_late and world.running(call.claimed_at, call.at) > GRACE:
             yield f"reached {call.provider} {call.at - call.claimed_at:.1f} s after its claim"
 
 
@@ -152,14 +160,14 @@ def _count_own_faults(story, world):
     """Failures while the provider took another message, or with no answer while its probe passed."""
     count, failed_before = 0, None
     for attempt in _failures(story):
-        name, call, failed_at = attempt.provider, attempt.call, attempt.result.at + ROUNDING
+        name, call, failed_at = attempt.provider, attempt.call, attempt.result.at + story.slack
         took_another = failed_before and count_between(world.accepts[name], failed_before, failed_at)
         probe_passed = count_between(world.probes[name], attempt.at - world.vendors[name].timeout, failed_at)
         if call and call.is_known:
             count += bool(call.answer == "failed" and took_another)
         else:
             count += bool(took_another or probe_passed)
-        failed_before = attempt.result.at - ROUNDING
+        failed_before = attempt.result.at - story.slack
     return count
 
 
@@ -172,7 +180,7 @@ def ends_at_the_furthest_receipt(story, world):
     for receipt in _sure_receipts(story):
         if _rung(story.status) < _rung(REPORTED[receipt.status]):
             yield f"is {story.status} after the receipt {receipt.status}"
-        if not receipt.by_ref and any(each.at - ROUNDING > receipt.answered_at for each in story.attempts):
+        if not receipt.by_ref and any(each.at - story.slack > receipt.answered_at for each in story.attempts):
             yield f"was tried again after the receipt {receipt.status}"
 
 
@@ -195,7 +203,12 @@ def history_has_every_call(story, world):
             yield f"has no attempt in its history for a call to {call.provider}"
     for attempt in story.attempts:
         call, result = attempt.call, attempt.result
-        if not result and story.status in ENDED:
+        if attempt.is_withdrawn and not any(
+            world.running(attempt.at, each.start) < GRACE and attempt.at < each.end
+            for each in world.store_faults
+        ):
+            yield "has a withdrawn claim in its history, though the store was well"
+        elif not (result or attempt.is_withdrawn) and story.status in ENDED:
             yield f"has no result in its history for an attempt on {attempt.provider}"
         elif result and result.reason == "accepted" and not (call and call.answer == "accepted"):
             yield f"has in its history that {attempt.provider} accepted it, which it did not"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from tests.torture import ledger as records
-from tests.torture.checker.world import GRACE, ROUNDING
+from tests.torture.checker.world import GRACE
 
 ENDED = ("sent", "delivered", "failed", "dlq", "suppressed", "expired", "cancelled")
 
@@ -28,11 +28,13 @@ class Attempt:
     lead_up: list  # the events since the attempt before
     result: Event | None = None
     call: "Call | None" = None
+    is_withdrawn: bool = False  # the store did not confirm the claim, so no call was to follow
 
 
 @dataclass(slots=True)
 class Call(records.Call):
     attempt: Attempt | None = None
+    is_late: bool = False  # its node held it all through a freeze, and made it after
     is_known: bool = False  # the daemon has no excuse for not knowing its result
 
     @property
@@ -55,6 +57,7 @@ class Story:
     receipts: list
     cancel: records.Cancel | None
     opt_outs: list
+    slack: float  # how far the times in its history may be from the rig's
     attempts: list = field(default_factory=list)
     gap: tuple | None = None  # the stretch of time that a very long history leaves out
 
@@ -96,6 +99,7 @@ def stories_of(request, outcome, calls, ledger, world):
             [receipt for receipt in receipts if receipt.ref in refs],
             cancel,
             world.opt_outs_against(request, shown["channel"], shown["address"]),
+            world.slack,
         )
         _find_attempts(story)
         _match_calls(story, world)
@@ -121,27 +125,44 @@ def _find_attempts(story):
             next_claim = next(
                 (each.at for each in story.history[index:] if each.event == "attempt"), math.inf
             )
-            story.gap, under_way = (event.at - ROUNDING, next_claim), None
+            story.gap, under_way = (event.at - story.slack, next_claim), None
         elif under_way and event.event in ("attempt_failed", "interrupted", "sent", "delivered", "failed"):
             under_way.result, under_way = event, None
+        elif under_way and event.event in ("queued", "cancelled"):
+            under_way.is_withdrawn, under_way = True, None
 
 
 def _match_calls(story, world):
     """Each call belongs to the last free attempt before it. An attempt may have none: it was cut off sooner."""
+    _match_late_calls(story, world)
     for call in reversed(story.calls):
         is_left_out = story.gap and story.gap[0] < call.at < story.gap[1]
-        for attempt in () if is_left_out else reversed(story.attempts):
-            if not attempt.call and attempt.provider == call.provider and attempt.at <= call.at + ROUNDING:
+        for attempt in () if is_left_out or call.is_late else reversed(story.attempts):
+            if not attempt.call and attempt.provider == call.provider and attempt.at <= call.at + story.slack:
                 attempt.call, call.attempt = call, attempt
                 break
         call.is_known = bool(call.answer) and not (
-            world.was_killed_before_storing(call) or _was_answered_too_late(call, world)
+            world.was_halted_before_storing(call) or _was_answered_too_late(call, world)
         )
+
+
+def _match_late_calls(story, world):
+    """The one exception to the promises: a single late call for an attempt that a frozen node had not yet made."""
+    for freeze in world.freezes:
+        before = [attempt for attempt in story.attempts if attempt.at <= freeze.start + story.slack]
+        held = before[-1] if before else None
+        if not held or held.call or (held.result and held.result.at < freeze.start):
+            continue
+        call = next((c for c in story.calls if c.node == freeze.node and c.at >= held.at - story.slack), None)
+        if call and call.provider == held.provider and call.at >= freeze.end:
+            is_claimed_anew = any(freeze.end <= each.at <= call.at + story.slack for each in story.attempts)
+            if not is_claimed_anew and world.running(freeze.end, call.at) <= GRACE:
+                held.call, call.attempt, call.is_late = call, held, True
 
 
 def _was_answered_too_late(call, world):
     """The daemon waited out its timeout, and a stall left it too little of that to read the answer."""
     result, timeout = call.attempt and call.attempt.result, world.vendors[call.provider].timeout
-    if not result or result.at + ROUNDING < call.claimed_at + timeout:
+    if not result or result.at + world.slack < call.claimed_at + timeout:
         return False
     return world.running(call.answered_at, call.claimed_at + timeout) < timeout / 2

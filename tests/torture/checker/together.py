@@ -8,7 +8,7 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict
 
-from tests.torture.checker.world import GRACE, ROUNDING, Spans, count_between
+from tests.torture.checker.world import GRACE, Spans, count_between
 
 HOUR = 3600
 RATE_WINDOWS = (0.1, 1, 10)
@@ -37,7 +37,8 @@ class Together:
         self._known_dead = {}
         db.execute("DROP TABLE IF EXISTS temp.trips")
         db.execute(
-            "CREATE TEMP TABLE trips (id, line, address, provider, is_high, claimed_at, at, heard_at, due_from, due_to)"
+            "CREATE TEMP TABLE trips"
+            " (id, line, address, provider, node, is_high, claimed_at, at, heard_at, due_from, due_to)"
         )
 
     def add(self, story):
@@ -45,10 +46,10 @@ class Together:
         for call in story.calls:
             result = call.attempt and call.attempt.result
             heard_at = call.answered_at if result and result.reason == "accepted" else None
-            who = (story.id, story.line, story.address, call.provider, is_high)
+            who = (story.id, story.line, story.address, call.provider, call.node, is_high)
             self._db.execute(
-                "INSERT INTO trips VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (*who, call.claimed_at - ROUNDING, call.at, heard_at, *story.due),
+                "INSERT INTO trips VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (*who, call.claimed_at - story.slack, call.at, heard_at, *story.due),
             )
         if story.reason == "dead_address":
             self._known_dead.setdefault(story.address, story.ended_at)
@@ -119,9 +120,10 @@ class Together:
             ends.sort()
         for line, name, provider, ready_at, claimed_at, is_suspect in self._urgent:
             ends = self._urgent_ends[line]
-            if before := bisect_right(ends, claimed_at + ROUNDING):
+            if before := bisect_right(ends, claimed_at + world.slack):
                 ready_at = max(ready_at, min(ends[before - 1], claimed_at))
-            passed_by = count_between(bulk_claims[provider], ready_at, claimed_at - 2 * ROUNDING)
+            ready_at = world.held_up_until(ready_at, claimed_at)
+            passed_by = count_between(bulk_claims[provider], ready_at, claimed_at - 2 * world.slack)
             allowed = BURSTS_AHEAD_OF_HIGH * world.vendors[provider].burst
             waited = (free_for_suspects if is_suspect else world.running)(ready_at, claimed_at)
             if passed_by > allowed and not is_suspect:
@@ -135,8 +137,8 @@ class Together:
             seen["high messages that met a backlog"] += bulk_waiting > allowed
 
     def _room_is_kept_for_high(self, vendor):
-        if vendor.max_connections:
-            held = "NOT is_high AND heard_at"
+        for node in range(self._world.setup.nodes if vendor.max_connections else 0):
+            held = f"NOT is_high AND heard_at AND node = {node}"
             most, when = most_at_once(self._times("at", vendor, held), self._times("heard_at", vendor, held))
             if most >= vendor.max_connections:
                 yield f"{most} connections to {vendor.name} carried mail that is not high at {when:.3f}"

@@ -32,7 +32,8 @@ class Findings:
 
 
 class Verdict:
-    def __init__(self):
+    def __init__(self, setup):
+        self.needed = coverage.needed_for(setup)
         self.broken = defaultdict(Findings)  # by promise, or CONDUCT
         self.totals = Counter()
         self.statuses = Counter()
@@ -46,7 +47,7 @@ class Verdict:
 
     @property
     def untested(self):
-        return [name for name in (*coverage.NEEDED, *coverage.ALSO_NEEDED) if not self.seen[name]]
+        return [name for name in (*self.needed, *coverage.ALSO_NEEDED) if not self.seen[name]]
 
     @property
     def has_passed(self):
@@ -54,7 +55,7 @@ class Verdict:
 
     def summary(self):
         lines = [_listed(self.totals.items()), "deliveries: " + _listed(self.statuses.most_common())]
-        lines.append("tested: " + _listed((name, self.seen[name]) for name in coverage.NEEDED))
+        lines.append("tested: " + _listed((name, self.seen[name]) for name in self.needed))
         for promise, title in [*PROMISES.items(), (CONDUCT, CONDUCT)]:
             found = self.broken.get(promise)
             state = f"BROKEN {found.count:,} times" if found else "ok"
@@ -70,7 +71,8 @@ def _listed(counts):
 
 
 def judge(ledger):
-    verdict, world = Verdict(), World(ledger)
+    world = World(ledger)
+    verdict = Verdict(world.setup)
     together = Together(ledger.db, world)
     for request in ledger.read(Request, "1 ORDER BY key"):
         outcomes = list(ledger.read(Outcome, "key = ?", request.key))
@@ -90,6 +92,10 @@ def judge(ledger):
     for record_type in (Call, Outcome):
         for stray in ledger.read(record_type, "key NOT IN (SELECT key FROM Request)"):
             verdict.blame(2, f"no caller asked for {stray}")
+    for upset in world.store_faults:
+        verdict.seen[f"requests refused in a {upset.kind}"] += upset.refusals
+        for request in ledger.read(Request, "asked_at > ? AND answered_at < ?", upset.start, upset.end):
+            verdict.blame(1, f"key {request.key} was accepted in the midst of a {upset.kind}")
     for trouble in ledger.read(Trouble):
         verdict.blame(CONDUCT, trouble.words)
     verdict.totals.update({"kills": len(world.kills), "clean stops": len(world.stops)})

@@ -4,10 +4,14 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 
-from tests.torture.ledger import OptOut, Stall, Vendor
+from tests.torture.ledger import OptOut, Setup, Stall, Upset, Vendor
 
 ROUNDING = 0.002  # the API gives times to the millisecond
+CLOCKS_DIFFER = 0.025  # nodes set theirs by the database's, which takes a while to answer
+RESERVED_FOR = 7.0  # until other nodes pick up what a dead one was about to claim
+RECOVERY = 3.0  # until everything that the store refused has been tried again
 GRACE = 2.0  # what "at once" may take, not counting stalls
+STORE_FAULTS = ("database restart", "database crash", "database outage")
 
 
 def count_between(times, start, end):
@@ -41,10 +45,21 @@ class World:
             return array("d", (at for (at,) in ledger.db.execute(f"{query} ORDER BY 1", params)))
 
         self.vendors = {vendor.name: vendor for vendor in ledger.read(Vendor)}
-        self.stalls = [(stall.start, stall.end) for stall in ledger.read(Stall)]
+        self.setup = next(ledger.read(Setup), Setup())
+        self.slack = ROUNDING if self.setup.nodes == 1 else CLOCKS_DIFFER
+        self.upsets = list(ledger.read(Upset))
+        self.freezes = [upset for upset in self.upsets if upset.kind == "freeze"]
+        self.store_faults = [upset for upset in self.upsets if upset.kind in STORE_FAULTS]
+        self.stalls = [(each.start, each.end) for each in (*ledger.read(Stall), *self.store_faults)]
         self.running = Spans(self.stalls).outside
         self.span = ledger.db.execute("SELECT min(asked_at), max(answered_at) FROM Request").fetchone()
         self.kills = times("SELECT signalled_at FROM Life WHERE signal = 'KILL'")
+        halted = (
+            "SELECT signalled_at FROM Life WHERE signal = 'KILL' AND node = coalesce(?1, node)"
+            " UNION ALL SELECT start FROM Upset WHERE kind = 'freeze' AND node = coalesce(?1, node)"
+        )
+        # Kills and freezes by node, and under None those of all nodes.
+        self.halts = {node: times(halted, node) for node in (None, *range(self.setup.nodes))}
         self.stops = times("SELECT signalled_at FROM Life WHERE signal = 'TERM'")
         self.dead_since = dict(ledger.db.execute("SELECT address, min(at) FROM DeadAddress GROUP BY 1"))
         accepted = "SELECT at FROM Call WHERE provider = ? AND answer = 'accepted'"
@@ -66,9 +81,15 @@ class World:
             if opt_out.category in (None, request.category) and opt_out.channel in (None, channel)
         ]
 
-    def was_killed_before_storing(self, call):
-        """Whether a kill came during the call, or so soon after it that its result may not have been stored."""
-        index = bisect_left(self.kills, call.claimed_at - ROUNDING)
-        return (
-            index < len(self.kills) and self.running(call.answered_at or call.at, self.kills[index]) < GRACE
-        )
+    def was_halted_before_storing(self, call):
+        """Whether its node was killed or frozen during the call, or too soon after to store the result."""
+        halts = self.halts[call.node]
+        index = bisect_left(halts, call.claimed_at - self.slack)
+        return index < len(halts) and self.running(call.answered_at or call.at, halts[index]) < GRACE
+
+    def held_up_until(self, start, end):
+        """For a message that waited from `start` to `end`: when the last fault that can have held it was over."""
+        over = [each.end + RECOVERY for each in self.store_faults if each.start <= end]
+        if self.setup.nodes > 1:
+            over += [at + RESERVED_FOR for at in self.halts[None] if start <= at <= end]
+        return min(max([start, *over]), end)
