@@ -29,14 +29,21 @@ def parse() -> argparse.Namespace:
     add("--seconds", type=positive, default=5, metavar="N", help="length of each load (default: 5)")
     add("--repeats", type=positive, default=3, metavar="N", help="rounds of each line (default: 3)")
     add("--users", type=positive, default=20_000, metavar="N", help="for `campaign` (default: 20000)")
-    add("--stored", type=positive, default=200_000, metavar="N", help="for `stored` (default: 200000)")
+    add(
+        "--stored",
+        type=positive,
+        default=200_000,
+        metavar="N",
+        help="for `stored` and `dashboard` (default: 200000)",
+    )
     add("--disk", choices=list(EXTRA_MICROSECONDS), help="only this one, where a line runs on both")
     add(
         "--keep",
         type=Path,
         metavar="DIR",
-        help="where `campaign` leaves its database, and `stored` finds one",
+        help="keep the large databases there: `stored` and `dashboard` share theirs",
     )
+    add("--no-postfix", action="store_true", help="run `campaign` without its peer")
     add("--json", type=Path, metavar="FILE", help="also write every figure there")
     given = parser.parse_args()
     for name in given.lines:
@@ -55,7 +62,9 @@ def main() -> int:
         return 0
     disks = (given.disk,) if given.disk else tuple(EXTRA_MICROSECONDS)
     keep = given.keep and given.keep.resolve()
-    options = Options(given.seconds, given.repeats, given.users, given.stored, disks, keep)
+    options = Options(
+        given.seconds, given.repeats, given.users, given.stored, disks, keep, not given.no_postfix
+    )
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # unwinding ends every child
 

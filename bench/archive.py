@@ -1,15 +1,26 @@
-"""A database with a long past, made quickly by copying the rows of real notifications."""
+"""A database with a month's past, made in bulk by archive.sql."""
 
+import os
 import sqlite3
+import time
+from bisect import bisect_left
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
+from shutil import rmtree
 
 from bench import load
-from bench.daemon import MOST_IN_CALL, count_rows, http_provider, notifyd
-from bench.rig import ACTIVE_USERS
+from bench.daemon import MOST_IN_CALL, SANDBOX, http_provider, notifyd, user
+from bench.processes import wait_for_count
+from bench.report import progress
+from bench.rig import ACTIVE_USERS, BENCH
 from bench.sinks import nginx
+from notifyd.store.session import address_key
+from notifyd.store.stats import ALL_TIME, KEPT_FOR, LATENCY_BUCKETS
+from notifyd.units import DAY, HOUR
 
-RANDOM_KEY = "lower(hex(randomblob(16)))"
+BUSY_USER = 0  # gets one message in 500, so that the user's pages are full at any size
+CALL_RESULTS = {"dead_address": "dead", "refused": "bad", "attempts_used_up": "transient"}
 
 
 def send_real(data: Path, count: int) -> None:
@@ -21,42 +32,96 @@ def send_real(data: Path, count: int) -> None:
         sink.wait_for(count)
 
 
-def _copy(db: sqlite3.Connection, table: str, changed: dict[str, str], source: str) -> None:
-    """Every column that the table has today, except `seq`, unless it is given."""
-    names = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
-    values = {name: f'old."{name}"' for name in names if name != "seq"} | changed
-    columns = ", ".join(f'"{name}"' for name in values)
-    db.execute(f"INSERT INTO {table} ({columns}) SELECT {', '.join(values.values())} FROM {source}")
+def users_for(count: int) -> int:
+    return max(count // 5, ACTIVE_USERS)
 
 
-def fill(data: Path, wanted: int) -> int:
-    """Up to that many notifications, each with a random idempotency key. Gives how many there are."""
-    database = data / "notifyd.db"
-    if not database.exists():
-        send_real(data, min(wanted, ACTIVE_USERS))
-    with closing(sqlite3.connect(database)) as db, db:
-        db.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000")
-        # A campaign's have none, and an empty index of keys would flatter the result.
-        db.execute(f"UPDATE notifications SET idempotency_key = {RANDOM_KEY} WHERE idempotency_key IS NULL")
+def _seed(data: Path) -> None:
+    """The active users, and a finished campaign to one of them."""
+    with notifyd(SANDBOX, data=data) as daemon:
+        daemon.add_users()
+        daemon.post("/users/import", {"users": [user(0)], "list": "readers"})
+        path = f"/campaigns/{daemon.start_campaign('readers')}"
+        wait_for_count(lambda: daemon.get(path)["status"] == "finished", 1, "campaigns finished")
+
+
+def _add_users(db: sqlite3.Connection, count: int) -> None:
+    people = map(user, range(ACTIVE_USERS, count))
+    db.executemany(
+        "INSERT INTO users (id, name, email, email_key) VALUES (?, ?, ?, ?)",
+        ((each["id"], each["name"], each["email"], address_key(each["email"])) for each in people),
+    )
+
+
+def _recount(db: sqlite3.Connection, now: float) -> None:
+    """Counters and stats as the daemon would have written them for these rows."""
+    counters = Counter({(scope, name): n for scope, name, n in db.execute("SELECT * FROM counters")})
+    stats: Counter[tuple[int, int, str]] = Counter()
+    groups = db.execute(
+        "SELECT CAST(created_at AS INTEGER) / iif(created_at < :old, 3600, 60) * iif(created_at < :old, 3600, 60),"
+        " lane, status, reason, attempts, campaign_seq, round(attempted_at - due_at, 3), count(*)"
+        " FROM deliveries GROUP BY 1, 2, 3, 4, 5, 6, 7",
+        {"old": now - 3 * HOUR},  # minutes are kept for less than that
+    )
+    for at, lane, status, reason, attempts, campaign, latency, rows in groups:
+        channel, priority = lane.split("/")
+        counters[f"lane:{lane}", status] += rows
+        counters["ended", f"{channel} {status}"] += rows
+        if campaign:
+            counters[f"campaign:{campaign}", status] += rows
+        samples = Counter({f"status {channel} {status}": rows})
+        if attempts:
+            samples[f"calls {channel} transient"] += rows * (attempts - 1)
+            samples[f"calls {channel} {CALL_RESULTS.get(reason, 'ok')}"] += rows
+        if status in ("sent", "delivered"):
+            samples[f"latency {channel} {priority} {bisect_left(LATENCY_BUCKETS, latency)}"] = rows
+            counters["latency_ms", f"{channel} {priority}"] += round(latency * 1000) * rows
+        for name, value in (+samples).items():
+            stats[ALL_TIME, 0, name] += value
+            for length, kept_for in KEPT_FOR.items():
+                if (start := int(at // length * length)) >= now - kept_for:
+                    stats[int(length), start, name] += value
+    db.executemany("REPLACE INTO counters VALUES (?, ?, ?)", [(*key, n) for key, n in counters.items()])
+    db.executemany("INSERT INTO stats VALUES (?, ?, ?, ?)", [(*key, n) for key, n in stats.items()])
+
+
+def _generate(database: Path, count: int) -> None:
+    now, users = time.time(), users_for(count)
+    with closing(sqlite3.connect(database, isolation_level=None)) as db:
+        db.executescript(
+            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = OFF;"
+            "PRAGMA cache_size = -1000000; PRAGMA temp_store = MEMORY; PRAGMA threads = 2; BEGIN"
+        )
+        indexes = db.execute(
+            "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL"
+            " AND tbl_name IN ('users', 'notifications', 'deliveries')"
+        ).fetchall()
+        for name, _ in indexes:
+            db.execute(f"DROP INDEX {name}")
+        _add_users(db, users)
+        values = {"count": count, "users": users, "active": ACTIVE_USERS, "busy": BUSY_USER}
+        values |= {"now": int(now), "span": int(30 * DAY)}
+        for statement in (BENCH / "archive.sql").read_text().split(";\n"):
+            db.execute(statement, values)
+        progress("rows made; counting them")
+        _recount(db, now)
+        progress("building the indexes")
+        for _, sql in indexes:
+            db.execute(sql)
         db.commit()
-        count = count_rows(database, "notifications")
-        while count < wanted:
-            last = db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'notifications'").fetchone()[0]
-            step = min(count, wanted - count)
-            # An id is a time and then random letters: a copy keeps the time.
-            changed = {
-                "seq": f"old.seq + {last}",
-                "id": "substr(old.id, 1, 10) || lower(hex(randomblob(8)))",
-                "idempotency_key": RANDOM_KEY,
-            }
-            _copy(db, "notifications", changed, f"notifications old ORDER BY old.seq LIMIT {step}")
-            _copy(
-                db,
-                "deliveries",
-                {"notification_seq": "new.seq", "id": "new.id || substr(old.id, length(new.id) + 1)"},
-                f"notifications new JOIN deliveries old ON old.notification_seq = new.seq - {last} "
-                f"WHERE new.seq > {last} AND old.status NOT IN ('queued', 'sending')",
-            )
-            db.commit()
-            count += step
-    return count
+        db.execute("PRAGMA journal_mode = WAL")
+
+
+def filled(folder: Path, count: int) -> Path:
+    """A data folder with that many notifications: the one in `folder`, which is made if need be."""
+    data, unfinished = folder / f"stored-{count}", folder / f"stored-{count}.part"
+    if not data.exists():
+        progress(f"storing {count:,} notifications")
+        rmtree(unfinished, ignore_errors=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        _seed(unfinished)
+        _generate(unfinished / "notifyd.db", count)
+        os.sync()  # or the first round would pay for the filling
+        unfinished.rename(data)
+        progress("stored")
+    return data

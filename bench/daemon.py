@@ -25,6 +25,7 @@ listen = "127.0.0.1:{port}"
 public_url = "https://example.com/notify"
 data_dir = {data}
 templates_dir = {templates}
+{database}
 
 [[api_keys]]
 name = "bench"
@@ -39,6 +40,14 @@ priority = "high"
 required = true
 
 {providers}
+"""
+
+SANDBOX = """
+[providers.email]
+type = "sandbox"
+
+[channels.email]
+providers = ["email"]
 """
 
 
@@ -127,6 +136,17 @@ class Daemon:
             users = [{**user(number), "phone": phone(number)} for number in numbers]
             self.post("/users/import", {"users": users, "list": "active"})
 
+    def start_campaign(self, audience: str) -> str:
+        campaign = {
+            "name": "Spring",
+            "category": "news",
+            "template_id": "newsletter",
+            "data": {"code": "SPRING"},
+        }
+        return str(
+            self.post("/campaigns", {**campaign, "list": audience, "channels": ["email"]})["campaign_id"]
+        )
+
     def send_batch(self, notifications: Sequence[Mapping[str, object]]) -> int:
         """How many were queued."""
         results = self.post("/notifications/batch", {"notifications": notifications})["results"]
@@ -134,13 +154,17 @@ class Daemon:
 
 
 @contextmanager
-def notifyd(providers: str, speed: str = "fast", data: Path | None = None) -> Iterator[Daemon]:
-    """On a new database, unless `data` has one."""
+def notifyd(
+    providers: str, speed: str = "fast", data: Path | None = None, database: str | None = None
+) -> Iterator[Daemon]:
+    """On a new database, unless `data` has one or `database` is the URL of one."""
     with scratch() as folder:
         port, disk, data = free_port(), Disk(speed, folder), data or folder / "data"
         paths = {"data": json.dumps(str(data)), "templates": json.dumps(str(BENCH / "templates"))}
         config = folder / "notifyd.toml"
-        config.write_text(CONFIG.format(port=port, key=KEY, providers=providers, **paths))
+        line = f'database = "{database}"' if database else ""
+        config.touch(0o600)
+        config.write_text(CONFIG.format(port=port, key=KEY, providers=providers, database=line, **paths))
         with running("notifyd", [NOTIFYD, "serve", "--config", config], folder, disk.env) as process:
             process.wait_for_port(port)
             yield Daemon(process, port, folder, data / "notifyd.db", disk)

@@ -36,11 +36,13 @@ class Load:
     started_at: float
 
 
-def wrk(port: int, body: Mapping[str, object], seconds: int, path: str = SEND, key: str = KEY) -> Load:
+def wrk(
+    port: int, body: Mapping[str, object], seconds: int, path: str = SEND, key: str = KEY, most: int = 0
+) -> Load:
     command = [
         *("wrk", "-t1", f"-c{CALLERS}", f"-d{seconds}s", f"--timeout={PATIENCE:.0f}s"),
         *("-s", BENCH / "post.lua", f"http://127.0.0.1:{port}{path}"),
-        *("--", key, ACTIVE_USERS, json.dumps(body), secrets.randbits(40)),
+        *("--", key, ACTIVE_USERS, json.dumps(body), secrets.randbits(40), most),
     ]
     with scratch() as folder:
         started_at = time.time()
@@ -52,8 +54,8 @@ def wrk(port: int, body: Mapping[str, object], seconds: int, path: str = SEND, k
     return Load(int(found[1]), started_at)
 
 
-def through(port: int, sink: HttpSink | SmtpSink, channel: str, seconds: int) -> float:
+def through(port: int, sink: HttpSink | SmtpSink, channel: str, seconds: int, most: int = 0) -> float:
     """Messages a second, from the first POST until the sink has all that were accepted."""
     before = sink.count()
-    load = wrk(port, order_pattern(channel), seconds)
+    load = wrk(port, order_pattern(channel), seconds, most=most)
     return sink.rate(before + load.accepted, load.started_at)

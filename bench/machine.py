@@ -54,7 +54,7 @@ def describe() -> dict[str, str]:
     }
     installed = TOOLS / "peers/requirements.txt"
     pins = installed.read_text() if installed.exists() else ""
-    programs |= dict(re.findall(r"^(aiohttp|apprise|dramatiq|huey)==(\S+)", pins, re.MULTILINE))
+    programs |= dict(re.findall(r"^(aiohttp|apprise|dramatiq|huey|procrastinate)==(\S+)", pins, re.MULTILINE))
     return {
         "hardware": f"{len(os.sched_getaffinity(0))} cores of {processor}, {memory:.0f} GiB",
         "disk": _disk(),

@@ -1,4 +1,5 @@
--- wrk -s post.lua URL -- KEY USERS BODY SEED: posts BODY, with @USER@, @ORDER@ and @KEY@ drawn anew each time.
+-- wrk -s post.lua URL -- KEY USERS BODY SEED MOST: posts BODY, with @USER@, @ORDER@ and @KEY@ drawn anew each time.
+-- Unless MOST is 0, the callers fall silent after that many.
 local users, body
 local random = math.random
 
@@ -7,6 +8,13 @@ function init(args)
     wrk.headers["Content-Type"] = "application/json"
     users, body = tonumber(args[2]), args[3]
     math.randomseed(tonumber(args[4]))
+    local left = tonumber(args[5])
+    if left > 0 then
+        function delay()
+            left = left - 1
+            return left < 0 and 86400000 or 0
+        end
+    end
 end
 
 local function word() return string.format("%08x", random(0, 0xffffffff)) end

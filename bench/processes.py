@@ -78,6 +78,16 @@ class Process:
     def peak_memory(self) -> float:
         return self._read("status", "VmHWM") * 1024 / 1e6
 
+    def cpu_seconds(self) -> float:
+        """With its children's, living or ended."""
+        ticks = 0
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):  # it has just ended
+                fields = stat.read_text().rpartition(")")[2].split()
+                if self.child.pid in (int(stat.parent.name), int(fields[1])):
+                    ticks += sum(map(int, fields[11:15]))
+        return ticks / os.sysconf("SC_CLK_TCK")
+
     def bytes_written(self) -> int:
         return self._read("io", "write_bytes")
 
@@ -88,7 +98,11 @@ class Process:
 
 @contextmanager
 def running(
-    name: str, command: Sequence[object], folder: Path, env: Mapping[str, str] | None = None
+    name: str,
+    command: Sequence[object],
+    folder: Path,
+    env: Mapping[str, str] | None = None,
+    user: str | None = None,
 ) -> Iterator[Process]:
     """In a process group of its own, which is ended on the way out. Its output goes to NAME.log."""
     log = folder / f"{name}.log"
@@ -101,6 +115,7 @@ def running(
             stdout=output,
             stderr=output,
             start_new_session=True,
+            user=user,
         )
     try:
         yield Process(child, log)

@@ -1,6 +1,8 @@
 """Taking turns, and printing each figure beside its target."""
 
 import math
+import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -31,6 +33,11 @@ NO_TARGET = Target()
 def ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
     """Round by round, so that both sides of each met the same machine. None if a side did not run."""
     return [a / b for a, b in zip(ours, theirs, strict=True)] if ours and theirs else []
+
+
+def progress(text: str) -> None:
+    """Of a long step. It is no part of the report."""
+    print(f"  [{time.strftime('%H:%M:%S')}] {text}", file=sys.stderr, flush=True)
 
 
 def _number(value: float) -> str:

@@ -25,6 +25,7 @@ class Options:
     stored: int
     disks: tuple[str, ...]
     keep: Path | None
+    postfix: bool
 
 
 def tool(path: str) -> Path:

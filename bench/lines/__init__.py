@@ -1,3 +1,17 @@
 """One module for each line: a docstring of one line, and `run(options, report)`."""
 
-LINES = ("mail", "http", "campaign", "accept", "mix", "limited", "stored", "burst", "send", "idle", "size")
+LINES = (
+    "mail",
+    "http",
+    "campaign",
+    "accept",
+    "mix",
+    "limited",
+    "stored",
+    "dashboard",
+    "nodes",
+    "burst",
+    "send",
+    "idle",
+    "size",
+)

@@ -2,38 +2,46 @@
 
 import csv
 import re
+import subprocess
 import time
 from bisect import bisect_left
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from bench.daemon import NOTIFYD, Daemon, notifyd, smtp_provider, user
 from bench.peers import postfix
 from bench.processes import PATIENCE, running, wait_for_count
-from bench.report import Report, Target, ratios
+from bench.report import Report, Target, progress, ratios
 from bench.rig import Broken, Options
 from bench.sinks import smtp_sink
 from bench.urgent import trickle
 
 LIMITED_RATE = 200
+PROGRESS_EVERY = 10  # seconds
 POSTFIX_MAILS_PER_SECOND = 1000  # sizes its run; a Postfix with a longer queue is no faster
 
 Figures = dict[str, list[float]]
 
 
-def start(daemon: Daemon, audience: str) -> str:
-    campaign = {"name": "Spring", "category": "news", "template_id": "newsletter", "data": {"code": "SPRING"}}
-    return str(
-        daemon.post("/campaigns", {**campaign, "list": audience, "channels": ["email"]})["campaign_id"]
-    )
+class Progress:
+    def __init__(self, what: str, total: int, daemon: Daemon) -> None:
+        self._what, self._total, self._daemon = what, total, daemon
+        self._at, self._done = time.time(), 0
+
+    def show(self, done: int) -> None:
+        if (passed := time.time() - self._at) >= PROGRESS_EVERY:
+            rate, memory = (done - self._done) / passed, self._daemon.process.memory()
+            progress(f"{done:,} of {self._total:,} {self._what}, {rate:,.0f}/s, {memory:.0f} MB")
+            self._at, self._done = time.time(), done
 
 
 def sample_mail() -> bytes:
     """One of the campaign's mails as it arrives, less the headers that smtp-sink adds."""
     with smtp_sink(keeps_mail=True) as sink, notifyd(smtp_provider(sink.port)) as daemon:
         daemon.add_users(1)
-        start(daemon, "active")
+        daemon.start_campaign("active")
         sink.wait_for(1)
         dump = next(sink.dumps.iterdir()).read_bytes()
     return re.sub(rb"\A(X-.*\n)*Received:.*\n(\s.*\n)*", b"", dump)
@@ -50,9 +58,19 @@ def import_users(daemon: Daemon, count: int) -> Figures:
         trickle(daemon, "email") as urgent,
         running("import", command, daemon.folder, daemon.client_env) as cli,
     ):
-        cli.finish(PATIENCE + count / 200)
+        shown = Progress("imported", count, daemon)
+        while cli.child.poll() is None and time.time() - began < PATIENCE + count / 200:
+            shown.show(sum(each["members"] for each in daemon.get("/lists")["lists"]))
+            with suppress(subprocess.TimeoutExpired):
+                cli.child.wait(PROGRESS_EVERY)
+        cli.finish(0)
         took = time.time() - began
     return {"import": [count / took], "during the import": urgent.delays()}
+
+
+def early(users: int) -> int:
+    """After how many mails the memory is first read."""
+    return min(users // 10, 100_000)
 
 
 def whole_campaign(users: int, speed: str, data: Path | None) -> Figures:
@@ -60,20 +78,27 @@ def whole_campaign(users: int, speed: str, data: Path | None) -> Figures:
         figures = import_users(daemon, users)
         before, times, counts = sink.count(), [time.time()], [0]
         with trickle(daemon, "email") as urgent:
-            campaign_id = start(daemon, "readers")
+            campaign_id = daemon.start_campaign("readers")
+
+            shown = Progress("delivered", users, daemon)
 
             def arrived() -> int:
                 counts.append(max(sink.count() - before - len(urgent), counts[-1]))
                 times.append(time.time())
+                shown.show(counts[-1])
+                if counts[-1] >= early(users) and "early peak" not in figures:
+                    figures["early peak"] = [daemon.process.peak_memory()]
+                    figures["early resident"] = [daemon.process.memory()]
                 return counts[-1]
 
             wait_for_count(arrived, users, "campaign mails at smtp-sink")
+            figures["resident"] = [daemon.process.memory()]
         path = f"/campaigns/{campaign_id}"
         wait_for_count(lambda: daemon.get(path)["status"] == "finished", 1, "campaigns finished")
         figures["during the campaign"] = urgent.delays()
         if (total := sink.count() - before - len(urgent)) != users:
             raise Broken(f"{total:,} mails arrived for {users:,} users")
-        figures["memory"] = [daemon.process.peak_memory()]
+        figures["peak"] = [daemon.process.peak_memory()]
 
     def time_of(share: float) -> float:
         """Between the two readings on either side."""
@@ -88,7 +113,7 @@ def whole_campaign(users: int, speed: str, data: Path | None) -> Figures:
 def saturated(speed: str, seconds: int) -> Figures:
     with smtp_sink() as sink, notifyd(smtp_provider(sink.port, LIMITED_RATE), speed) as daemon:
         daemon.add_users(LIMITED_RATE * (seconds + 10))
-        start(daemon, "active")
+        daemon.start_campaign("active")
         sink.wait_for(LIMITED_RATE // 2)
         before, began = sink.count(), time.time()
         with trickle(daemon, "email") as urgent:
@@ -102,11 +127,12 @@ def postfix_run(mail: bytes, count: int, speed: str) -> Figures:
 
 
 def run(options: Options, report: Report) -> None:
-    if options.keep and (options.keep / "notifyd.db").exists():
-        raise Broken(f"--keep: {options.keep} already has a database; name a new folder")
+    kept = options.keep and options.keep / "campaign"
+    if kept and kept.exists():
+        raise Broken(f"--keep: {kept} is there already; remove it, or name a new folder")
     mail = sample_mail()
     report.note(f"{options.users:,} users; a mail is {len(mail):,} bytes")
-    unused_keep = [options.keep] if options.keep else []  # the first run's database is the one kept
+    unused_keep = [kept] if kept else []  # the first run's database is the one kept
 
     def ours(speed: str) -> Figures:
         return whole_campaign(options.users, speed, unused_keep.pop() if unused_keep else None)
@@ -117,6 +143,8 @@ def run(options: Options, report: Report) -> None:
             "Postfix": partial(postfix_run, mail, POSTFIX_MAILS_PER_SECOND * options.seconds, speed),
             "saturated": partial(saturated, speed, options.seconds),
         }
+        if not options.postfix:
+            del runs["Postfix"]
         found: Figures = defaultdict(list)
         for results in report.alternate(options.repeats, runs).values():
             for figures in results:
@@ -125,9 +153,17 @@ def run(options: Options, report: Report) -> None:
         on = f"{speed} disk:"
         report.figure(f"{on} users imported", found["import"], "/s")
         report.figure(f"{on} notifyd", found["notifyd"], "/s")
-        report.figure(f"{on} Postfix", found["Postfix"], "/s")
-        report.figure(f"{on} over Postfix", ratios(found["notifyd"], found["Postfix"]), "x", Target(1.5, 2))
-        report.figure(f"{on} peak memory", found["memory"], "MB", Target(150, at_most=True))
+        if options.postfix:
+            report.figure(f"{on} Postfix", found["Postfix"], "/s")
+            report.figure(
+                f"{on} over Postfix", ratios(found["notifyd"], found["Postfix"]), "x", Target(1.5, 2)
+            )
+        for kind in ("resident", "peak"):
+            first, last, bound = found[f"early {kind}"], found[kind], Target(150, at_most=True)
+            report.figure(f"{on} {kind} memory at {early(options.users):,} delivered", first, "MB", bound)
+            report.figure(f"{on} {kind} memory at the end", last, "MB", bound)
+        growth = ratios(found["peak"], found["early peak"])
+        report.figure(f"{on} the later peak over the earlier", growth, "x", Target(1.1, at_most=True))
         report.figure(f"{on} last tenth's rate over the first's", found["evenness"], "x", Target(0.8))
         report.figure(f"{on} share used of a `rate` of {LIMITED_RATE}/s", found["used"], "x", Target(0.9))
         for phase in ("during the import", "during the campaign", "with `rate` saturated"):

@@ -1,4 +1,4 @@
-"""`notifyd send` as a whole process, beside Apprise's command posting to loopback."""
+"""`notifyd send` as a whole process, beside Apprise's command and the single executable's."""
 
 import subprocess
 import time
@@ -8,10 +8,11 @@ from functools import partial
 from bench.daemon import NOTIFYD, Daemon, http_provider, notifyd
 from bench.processes import PATIENCE, environment
 from bench.report import Report, Target, ratios
-from bench.rig import Broken, Options, tool
+from bench.rig import BENCH, Broken, Options, tool
 from bench.sinks import nginx
 
 RUNS_A_REPEAT = 5
+EXECUTABLE = BENCH.parent / "dist/notifyd"
 TEXT = "The disk is 91% full"
 
 
@@ -34,8 +35,12 @@ def run(options: Options, report: Report) -> None:
             "notifyd send": [NOTIFYD, "send", "--user", "u0", "--channel", "sms", TEXT],
             "apprise": [tool("peers/bin/apprise"), "--body", TEXT, f"json://127.0.0.1:{sink.port}/"],
         }
+        if EXECUTABLE.exists():
+            commands["executable"] = [EXECUTABLE, *commands["notifyd send"][1:]]
+        else:
+            report.note("executable: skipped, as `make binary` has not been run")
         runs = {name: partial(milliseconds, command, daemon) for name, command in commands.items()}
-        report.alternate(1, runs)  # compiles and caches their modules
+        report.alternate(1, runs)  # compiles their modules, and unpacks the executable
         rounds = options.repeats * RUNS_A_REPEAT
         times = report.alternate(rounds, runs)
         sink.wait_for((rounds + 1) * len(runs))
@@ -43,3 +48,6 @@ def run(options: Options, report: Report) -> None:
         report.figure(name, values, "ms")
     shares = ratios(times["notifyd send"], times["apprise"])
     report.figure("over Apprise's time", shares, "x", Target(0.7, 0.4, at_most=True))
+    if "executable" in times:
+        shares = ratios(times["executable"], times["notifyd send"])
+        report.figure("executable over the installed command's time", shares, "x", Target(2, at_most=True))

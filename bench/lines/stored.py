@@ -1,6 +1,5 @@
 """The `http` line with many notifications stored, beside the same when empty."""
 
-import os
 from functools import partial
 
 from bench import archive
@@ -12,10 +11,9 @@ from bench.rig import Options
 
 def run(options: Options, report: Report) -> None:
     with scratch() as folder:
-        data = options.keep or folder / "data"
-        count = archive.fill(data, options.stored)
-        os.sync()  # or the first round would pay for the filling
-        report.note(f"{count:,} notifications in {(data / 'notifyd.db').stat().st_size / 1e6:,.0f} MB")
+        data = archive.filled(options.keep or folder, options.stored)
+        size = (data / "notifyd.db").stat().st_size
+        report.note(f"{options.stored:,} notifications in {size / 1e6:,.0f} MB")
         full = partial(rate, "fast", options.seconds, data)
         rates = report.alternate(
             options.repeats, {"empty": partial(rate, "fast", options.seconds), "full": full}

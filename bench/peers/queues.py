@@ -73,30 +73,32 @@ DRAMATIQ = Queue(
 HUEY = Queue("Huey on SQLite", "with_huey", _huey, (Workers(1, 1), Workers(1, 4), Workers(2, 1)), 1)
 
 
-def _app_env(sink: HttpSink) -> dict[str, str]:
+def app_env(sink: HttpSink) -> dict[str, str]:
     return {"PYTHONPATH": str(BENCH / "peers/apps"), "SINK_PORT": str(sink.port), "USERS": str(ACTIVE_USERS)}
 
 
-def _measure(app: str, sink: HttpSink, folder: Path, env: dict[str, str], seconds: int) -> float:
+def measure(
+    app: str, sink: HttpSink, folder: Path, env: dict[str, str], seconds: int, most: int = 0
+) -> float:
     port = free_port()
     with running(app, [tool("peers/bin/python"), "-m", app, port], folder, env) as process:
         process.wait_for_port(port)
         call(port, "POST", SEND, load.order("sms"))
         sink.wait_for(1)  # a worker is up
         time.sleep(0.5)  # and so are the others
-        return load.through(port, sink, "sms", seconds)
+        return load.through(port, sink, "sms", seconds, most)
 
 
 def relay_rate(seconds: int) -> float:
     with nginx() as sink, scratch() as folder:
-        return _measure("relay", sink, folder, _app_env(sink), seconds)
+        return measure("relay", sink, folder, app_env(sink), seconds)
 
 
 def rate(peer: Queue, workers: Workers, speed: str, seconds: int) -> float:
     with nginx() as sink, scratch() as folder:
         disk = Disk(speed, folder)
-        env = _app_env(sink) | disk.env | {"ENQUEUERS": str(workers.enqueuers)}
+        env = app_env(sink) | disk.env | {"ENQUEUERS": str(workers.enqueuers)}
         with peer.backend(workers, folder, env):
-            result = _measure(peer.app, sink, folder, env, seconds)
+            result = measure(peer.app, sink, folder, env, seconds)
         disk.require_syncs(peer.name, sink.count(), peer.most_per_sync)
         return result
