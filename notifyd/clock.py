@@ -8,6 +8,7 @@ from typing import Protocol
 # Timers run on the monotonic clock, which misses a suspend or a step of the wall clock.
 # Waking once a minute while something is scheduled bounds how late that can make it.
 LONGEST_TIMER = 60.0
+SMALLEST_STEP = 0.1  # a smaller step back is simply waited out
 
 
 class Timer(Protocol):
@@ -15,11 +16,38 @@ class Timer(Protocol):
 
 
 class Clock:
-    correction = 0.0  # with several nodes, what makes this machine's time the database's
+    """The wall clock. Set back, it stands still until `on_step_back` has had the chance to call `let_go`."""
+
+    def __init__(self) -> None:
+        self.correction = 0.0  # with several nodes, what makes this machine's time the database's
+        self.on_step_back: Callable[[], object] = self.let_go
+        self._latest = 0.0
+        self._stepped_back = 0.0
+
+    def read(self) -> float:
+        return time.time() + self.correction
 
     def now(self) -> float:
         """Seconds since the Unix epoch."""
-        return time.time() + self.correction
+        now = self.read()
+        if now >= self._latest:
+            self._latest = now
+        elif now < self._latest - SMALLEST_STEP:
+            self.on_step_back()
+        return self._latest
+
+    @property
+    def is_held(self) -> bool:
+        return self.read() < self._latest - SMALLEST_STEP
+
+    def hold_at(self, when: float) -> None:
+        self._latest = max(self._latest, when)
+
+    def let_go(self) -> float:
+        """Follow the wall clock again. Returns the seconds by which that goes back."""
+        held_at, self._latest = self._latest, self.read()
+        self._stepped_back += (seconds := max(held_at - self._latest, 0))
+        return seconds
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Timer:
         """Call back at `when`. It may come early, so look at the time again."""
@@ -37,6 +65,6 @@ class Clock:
                 timer.cancel()
 
     async def sleep(self, seconds: float) -> None:
-        until = self.now() + seconds
-        while self.now() < until:
-            await self.wait(asyncio.Event(), until)
+        until = self.now() + self._stepped_back + seconds
+        while self.now() + self._stepped_back < until:
+            await self.wait(asyncio.Event(), until - self._stepped_back)

@@ -142,6 +142,9 @@ async def _serve(config: Config, on_ready: Callable[[Daemon], None] | None, role
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     async with running(config, Clock(), role=role) as daemon:
         gc.freeze()  # what the start built lives for good, and need not be scanned again
+        gc.set_threshold(
+            20_000
+        )  # messages under way are freed by counting; looking for cycles among them is waste
         log.info(
             "ready",
             version=__version__,

@@ -1,7 +1,10 @@
 """The daemon's log: readable on a terminal, JSON otherwise. It never holds a secret or a message body."""
 
 import logging
+import os
 import sys
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import structlog
@@ -12,27 +15,44 @@ from notifyd.model import Delivery
 
 log = structlog.get_logger()
 
+_ON_TERMINAL = sys.stderr.isatty()
+
 
 def configure(level: str) -> None:
-    processors: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper("iso")]
-    factory: Any
-    if sys.stderr.isatty():
+    processors: list[Any] = [structlog.processors.add_log_level, _add_time]
+    if _ON_TERMINAL:
         # Values are shown as reprs, so that no vendor's words can move the cursor; tracebacks show no variables.
         plain = structlog.dev.plain_traceback
         processors.append(
             structlog.dev.ConsoleRenderer(repr_native_str=True, exception_formatter=plain, pad_event_to=12)
         )
-        factory = structlog.WriteLoggerFactory(sys.stderr)
     else:
         processors += [structlog.processors.format_exc_info, _as_json]
-        factory = structlog.BytesLoggerFactory(sys.stderr.buffer)
     structlog.configure(
         processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=factory,
+        logger_factory=lambda *names: _Stderr(),
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_FromLibraries()], force=True)
+
+
+class _Stderr:
+    """A log that cannot be written, on a full disk or into a closed pipe, must not stop the mail."""
+
+    def write(self, line: str | bytes) -> None:
+        text = (line.encode(errors="replace") if isinstance(line, str) else line) + b"\n"
+        with suppress(OSError):
+            while text:
+                text = text[os.write(2, text) :]
+
+    debug = info = warning = error = exception = write
+
+
+def _add_time(logger: object, method: str, event: Any) -> Any:
+    now = datetime.now(UTC)
+    event["timestamp"] = now.astimezone().strftime("%F %T") if _ON_TERMINAL else now
+    return event
 
 
 def _as_json(logger: object, method: str, event: Any) -> bytes:

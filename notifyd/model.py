@@ -1,6 +1,5 @@
 """The records that the daemon keeps. Each dataclass lists its table's columns."""
 
-import base64
 import math
 import os
 from dataclasses import dataclass
@@ -16,9 +15,8 @@ MOST_EVENTS, FIRST_EVENTS, LAST_EVENTS = 300, 50, 150
 
 
 def new_id(now: float) -> str:
-    """80 random bits after the time in milliseconds, which keeps new ids together in an index."""
-    packed = int(now * 1000).to_bytes(6, "big") + os.urandom(10)
-    return base64.b32hexencode(packed)[:26].decode().lower()
+    """The time in milliseconds, which keeps new ids together in an index, and 64 random bits."""
+    return f"{int(now * 1000):011x}{os.urandom(8).hex()}"
 
 
 def dump(value: object) -> str:
@@ -187,8 +185,9 @@ class Delivery:
 
     def note(self, at: float, event: str, **details: object) -> None:
         """Add a line to the history."""
-        given = {name: value for name, value in details.items() if value is not None}
-        self.history += dump([round(at, 3), event, given]) + "\n"
+        if None in details.values():
+            details = {name: value for name, value in details.items() if value is not None}
+        self.history += to_json((int(at * 1000) / 1000, event, details)).decode() + "\n"
         if len(self.history) > 8 * 1024 and self.history.count("\n") > MOST_EVENTS:
             self._shorten_history()
 

@@ -14,6 +14,7 @@ DIGEST_BYTES = 16
 class Signer:
     def __init__(self, secret: bytes) -> None:
         self._keyed = hashlib.blake2b(key=secret, digest_size=DIGEST_BYTES)
+        self._cipher_key = hashlib.blake2b(key=secret, person=b"cipher", digest_size=32).digest()
 
     def digest(self, purpose: str, *parts: object) -> bytes:
         """A hash of JSON values. The purpose keeps one use from standing in for another."""
@@ -26,6 +27,29 @@ class Signer:
 
     def address_subject(self, address: str) -> bytes:
         return self.digest("address", fold(address))
+
+    def seal(self, purpose: str, *parts: str) -> str:
+        """A token for a URL that holds its parts, so that it needs no row, and that only this daemon can read.
+
+        The SIV construction: the parts' keyed hash authenticates them, and is the nonce that enciphers them.
+        The same parts always give the same token.
+        """
+        plain = "\n".join(parts)
+        tag = self.digest(purpose, plain)
+        return base64.urlsafe_b64encode(tag + self._cipher(tag, plain.encode())).decode().rstrip("=")
+
+    def unseal(self, purpose: str, token: str) -> list[str] | None:
+        """The parts of a token that was sealed for this purpose, else None."""
+        try:
+            sealed = base64.urlsafe_b64decode(token + "==")
+            parts = self._cipher(sealed[:DIGEST_BYTES], sealed[DIGEST_BYTES:]).decode().split("\n")
+            return parts if hmac.compare_digest(self.seal(purpose, *parts), token) else None
+        except (ValueError, TypeError):
+            return None
+
+    def _cipher(self, nonce: bytes, text: bytes) -> bytes:
+        stream = hashlib.shake_256(self._cipher_key + nonce).digest(len(text))
+        return (int.from_bytes(text) ^ int.from_bytes(stream)).to_bytes(len(text))
 
     def sign(self, purpose: str, *parts: str) -> str:
         """A token for a URL that holds its parts, so that it needs no row and outlives any pruning."""

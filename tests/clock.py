@@ -5,11 +5,12 @@ from notifyd.clock import Clock
 
 class JumpingClock(Clock):
     def __init__(self):
+        super().__init__()
         self._offset = 0.0
         self._timers = set()
 
-    def now(self):
-        return super().now() + self._offset
+    def read(self):
+        return super().read() + self._offset
 
     def call_at(self, when, callback):
         return _Timer(self, when, callback)
@@ -20,7 +21,7 @@ class JumpingClock(Clock):
             timer.arm()
 
     def set(self, timestamp):
-        self.advance(timestamp - self.now())
+        self.advance(timestamp - self.read())
 
 
 class _Timer:

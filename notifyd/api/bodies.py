@@ -18,17 +18,37 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 USUAL_LIMIT = 8 * MB  # 1 MB of content can take six as JSON escapes
 LARGE_BODY = 256 * KB  # from here on it is parsed in a thread
+HUGE_BODY = 4 * MB
 MOST_VALUES = 1_000_000  # tiny values cost far more memory and time than their bytes suggest
 LONGEST_SILENCE = 30.0
 
 
-async def read_bytes(request: web.BaseRequest, limit: int) -> bytes | bytearray:
+class Turn:
+    """Only a few huge bodies are held at once. A chunked one shows its size only as it comes."""
+
+    def __init__(self, turns: asyncio.Semaphore) -> None:
+        self._turns = turns
+        self._is_taken = False
+
+    async def take_if_huge(self, size: int) -> None:
+        if size > HUGE_BODY and not self._is_taken:
+            await self._turns.acquire()
+            self._is_taken = True
+
+    def end(self) -> None:
+        if self._is_taken:
+            self._turns.release()
+
+
+async def read_bytes(request: web.BaseRequest, limit: int, turn: Turn | None = None) -> bytes | bytearray:
     too_large = (request.content_length or 0) > limit
     stream, body = request.content, bytearray()
     try:
         if stream.is_eof() and not too_large:  # the usual case: it came with the headers
             body += stream.read_nowait()
         while not (too_large := too_large or len(body) > limit) and not stream.at_eof():
+            if turn:
+                await turn.take_if_huge(len(body))
             async with asyncio.timeout(LONGEST_SILENCE):
                 body += await stream.readany()
     except TimeoutError:
@@ -83,8 +103,8 @@ def validate(model: type[ModelT], fields: Any) -> ModelT:
     raise Refusal("invalid_request", detail, field=faults[0][0] or None)
 
 
-async def read_model(request: web.BaseRequest, model: type[ModelT], limit: int) -> ModelT:
-    body = await read_bytes(request, limit)
+async def read_model(request: web.BaseRequest, model: type[ModelT], limit: int, turn: Turn) -> ModelT:
+    body = await read_bytes(request, limit, turn)
     if len(body) > LARGE_BODY:
         return await asyncio.to_thread(lambda: validate(model, parse_json(body)))
     return validate(model, parse_json(body) if body else {})

@@ -74,7 +74,7 @@ async def _visible(call: Call, campaign_id: str, to_all: str) -> Campaign:
     return found
 
 
-@routes("POST", "/campaigns", "send", status=202)
+@routes("POST", "/campaigns", "send", needs_room=True, status=202)
 async def start_campaign(call: Call, body: steering.CampaignRequest) -> CampaignView:
     """Start or schedule a campaign. It answers at once, whatever the size."""
     if key := idempotency_header(call, body.idempotency_key):

@@ -19,7 +19,7 @@ from notifyd.store.lists import UserList
 routes = Routes()
 
 
-@routes("POST", "/users/import", "users", body_limit=16 * MB)
+@routes("POST", "/users/import", "users", needs_room=True, body_limit=16 * MB)
 async def import_users(call: Call, body: imports.Import) -> imports.Imported:
     """Add or update up to 1,000 users. A row without an id finds its user by address, or makes one."""
     return await imports.import_users(call.core, body, f"import:{call.caller.name}")
@@ -69,7 +69,7 @@ class Members(Strict):
     remove: list[Key] = Field([], max_length=imports.MOST_ROWS)
 
 
-@routes("POST", "/lists/{name}/members", "users")
+@routes("POST", "/lists/{name}/members", "users", needs_room=True)
 async def change_members(call: Call, name: str, body: Members) -> UserList:
     """Add and remove users, by id."""
 

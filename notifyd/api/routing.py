@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
@@ -17,7 +16,7 @@ from notifyd.core import Core
 from notifyd.dispatch import Dispatcher
 from notifyd.errors import Refusal
 from notifyd.fields import Strict
-from notifyd.intake.request import MB, Key
+from notifyd.intake.request import Key
 from notifyd.ops.archiver import Archiver
 from notifyd.ops.reload import Reloader
 
@@ -74,6 +73,7 @@ class Endpoint:
     status: int
     body_limit: int
     without_prefix: bool  # it also answers there
+    needs_room: bool  # it is refused on a nearly full disk, unlike an opt-out or a cancel
 
     def bind(self, services: Services) -> Handler:
         body_model, query_model = (self.handler.__annotations__.get(name) for name in ("body", "query"))
@@ -91,11 +91,15 @@ class Endpoint:
             if query_model:
                 given = {name: value for name, value in request.query.items() if value}
                 arguments["query"] = bodies.validate(query_model, given)
-            is_huge = 4 * MB < (request.content_length or 0) <= self.body_limit
-            async with services.huge_bodies if is_huge else nullcontext():
+            if self.needs_room:
+                services.core.db.room.require_for_intake()
+            turn = bodies.Turn(services.huge_bodies)
+            try:
                 if body_model:
-                    arguments["body"] = await bodies.read_model(request, body_model, self.body_limit)
+                    arguments["body"] = await bodies.read_model(request, body_model, self.body_limit, turn)
                 result = await self.handler(call, **arguments)
+            finally:
+                turn.end()
             if isinstance(result, web.StreamResponse):
                 return result
             if result is None:
@@ -127,9 +131,12 @@ class Routes:
         status: int = 200,
         body_limit: int = bodies.USUAL_LIMIT,
         without_prefix: bool = False,
+        needs_room: bool = False,
     ) -> Callable[[HandlerT], HandlerT]:
         def declare(handler: HandlerT) -> HandlerT:
-            self.endpoints.append(Endpoint(method, path, scopes, handler, status, body_limit, without_prefix))
+            self.endpoints.append(
+                Endpoint(method, path, scopes, handler, status, body_limit, without_prefix, needs_room)
+            )
             return handler
 
         return declare

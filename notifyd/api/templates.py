@@ -93,7 +93,7 @@ class NewTemplate(TemplateSource):
     locale: Locale | None = None
 
 
-@routes("PUT", "/templates/{id}")
+@routes("PUT", "/templates/{id}", needs_room=True)
 async def put_template(call: Call, id: str, body: NewTemplate) -> TemplateView:
     """Store a template as a new version. Messages that are waiting go out with it."""
     if not re.fullmatch(TEMPLATE_ID, id):

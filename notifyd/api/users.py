@@ -96,7 +96,7 @@ class _NewId(Strict):
     id: UserId
 
 
-@routes("PUT", "/users/{id}", "users")
+@routes("PUT", "/users/{id}", "users", needs_room=True)
 async def put_user(call: Call, id: str, body: people.UserFields) -> UserView:
     """Add a user, or replace all their fields. Their choices and devices stay."""
     user_id = bodies.validate(_NewId, {"id": id}).id
@@ -115,7 +115,7 @@ async def get_user(call: Call, id: str) -> UserView:
     return UserView.of(await people.require_user(call.core.db.lookups, id))
 
 
-@routes("POST", "/users/{id}/devices", "users", status=201)
+@routes("POST", "/users/{id}/devices", "users", needs_room=True, status=201)
 async def register_device(call: Call, id: str, body: people.DeviceFields) -> DeviceView:
     """Register a push token or a Web Push subscription."""
     return DeviceView.of(await people.register_device(call.core, id, body))

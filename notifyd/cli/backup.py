@@ -46,9 +46,9 @@ def backup(file: Path, force: bool) -> None:
 
 def _download(client: Client, draft: Path) -> None:
     checksum = hashlib.sha256()
-    with client._request("POST", "/backup", None, COPY_WITHIN) as response, draft.open("wb") as file:
+    with client.open("POST", "/backup", None, COPY_WITHIN) as response, draft.open("wb") as file:
         if not (expected := response.getheader("Notifyd-SHA256")):
-            raise client._stranger(response)
+            raise client.stranger(response)
         while chunk := _next_chunk(response):
             checksum.update(chunk)
             file.write(chunk)

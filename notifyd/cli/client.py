@@ -71,7 +71,7 @@ class Client:
     def call(
         self, method: str, path: str, body: Json | None = None, *, timeout: float = ANSWER_WITHIN
     ) -> Json:
-        with self._request(method, path, body, timeout) as response:
+        with self.open(method, path, body, timeout) as response:
             return {} if response.status == 204 else self._read(response)
 
     def persist(self, method: str, path: str, body: Json | None, patience: float) -> Json:
@@ -113,13 +113,13 @@ class Client:
             with suppress(OSError, http.client.HTTPException, ValueError):
                 yield from (json.loads(line) for line in response if line.strip())
 
-        with self._request("GET", path, None, ANSWER_WITHIN) as response:
+        with self.open("GET", path, None, ANSWER_WITHIN) as response:
             if response.getheader("Content-Type") != "application/x-ndjson":
-                raise self._stranger(response)
+                raise self.stranger(response)
             yield lines(response)
 
     @contextmanager
-    def _request(
+    def open(
         self, method: str, path: str, body: Json | None, timeout: float
     ) -> Iterator[http.client.HTTPResponse]:
         headers = {"Content-Type": b"application/json"}
@@ -168,7 +168,7 @@ class Client:
         except ValueError:
             reply = None
         if not isinstance(reply, dict):
-            raise self._stranger(response)
+            raise self.stranger(response)
         return reply
 
     def _refusal(self, response: http.client.HTTPResponse) -> Stop:
@@ -178,7 +178,7 @@ class Client:
             cause = problem.get("detail") or f"{response.status} {response.reason}"
             return Unreachable(f"the daemon at {self.target} is not available: {cause}", maybe_done=True)
         if not problem.keys() >= {"status", "code", "detail"}:
-            return self._stranger(response)
+            return self.stranger(response)
         if wait := response.getheader("Retry-After"):
             problem["detail"] += f"; try again in {wait}s"
         return Refused(problem)
@@ -187,7 +187,7 @@ class Client:
         cause = getattr(error, "strerror", None) or str(error)[:200]
         return Unreachable(f"the daemon at {self.target} gave no answer: {cause}", maybe_done=True)
 
-    def _stranger(self, response: http.client.HTTPResponse) -> Stop:
+    def stranger(self, response: http.client.HTTPResponse) -> Stop:
         answer = f"{response.status} {response.reason}"
         return Stop(
             Exit.CONFIG,

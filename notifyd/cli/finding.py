@@ -70,7 +70,7 @@ def find_daemon() -> Target:
 
 def _of_config(path: Path) -> Target:
     """Only these two keys are read, so the secrets that the file names need not be ours to see."""
-    server = _read_toml(path).get("server", {})
+    server = read_toml(path).get("server", {})
     if not isinstance(server, dict):
         raise Stop(Exit.CONFIG, f"{path}: server: should be a table")
     if "socket" in server:
@@ -80,7 +80,7 @@ def _of_config(path: Path) -> Target:
 
 
 def _of_client_config(path: Path) -> Target:
-    table = _read_toml(path)
+    table = read_toml(path)
     if unknown := sorted(table.keys() - {"url", "key"}):
         raise Stop(Exit.CONFIG, f"{path}: {unknown[0]}: unknown key; allowed: url, key")
     key = table.get("key", os.environ.get("NOTIFYD_API_KEY"))
@@ -122,7 +122,7 @@ def _beside(config: Path, value: object, name: str) -> Path:
     return config.absolute().parent / os.path.expanduser(value)  # noqa: PTH111
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     import tomllib
 
     try:

@@ -7,7 +7,7 @@ import click
 
 from notifyd.cli import options
 from notifyd.cli.exits import Exit, Stop
-from notifyd.cli.finding import _read_toml, find_config
+from notifyd.cli.finding import read_toml, find_config
 from notifyd.cli.output import complain, counted, local_time, say
 from notifyd.errors import StartError
 from notifyd.units import format_time
@@ -39,7 +39,7 @@ def restore(file: Path, config_path: Path | None) -> None:
     try:
         # Only [server] is read: providers' secrets may be there for the service alone.
         config = parse_config(
-            {"server": _read_toml(path).get("server", {})}, path.absolute().parent, str(path)
+            {"server": read_toml(path).get("server", {})}, path.absolute().parent, str(path)
         )
         _report(asyncio.run(restoring.restore(config, Clock(), file)), file)
     except StartError as error:

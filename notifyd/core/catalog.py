@@ -99,6 +99,11 @@ class Catalog:
             except (TemplateError, ValueError) as error:
                 log.error("a stored template no longer compiles", template=stored.id, error=str(error))
 
+    async def catch_up_on(self, template_id: str | None) -> None:
+        """Before a template is called unknown: the news of it may still be on its way from another node."""
+        if self._db.cluster and template_id and template_id not in self.entries:
+            await self.load_stored()
+
     def reconfigure(self, config: Config, renderer: Renderer) -> None:
         self._config, self.renderer = config, renderer
         for by_locale in self.entries.values():
@@ -139,8 +144,11 @@ class Catalog:
 
     def find(self, template_id: str, locale: str | None, channel: str) -> Entry | None:
         """The closest locale that covers the channel."""
-        entries = _by_closeness(self.entries.get(template_id, {}), locale)
-        return next((entry for entry in entries if channel in entry.template.channels), None)
+        by_locale = self.entries.get(template_id, {})
+        for entry in by_locale.values() if len(by_locale) == 1 else _by_closeness(by_locale, locale):
+            if channel in entry.template.channels:
+                return entry
+        return None
 
     async def put(self, template_id: str, locale: str, source: TemplateSource) -> Entry:
         self._refuse_if_from_file(template_id)

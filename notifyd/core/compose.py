@@ -15,6 +15,7 @@ from notifyd.render import Context, MissingVariable, Rendered, RenderError, sms_
 from notifyd.store import Reader, notifications
 
 DERIVED_SUBJECT_LENGTH = 70
+FEWEST_IN_SEGMENT = 33  # characters, when all are emoji
 
 
 def template_for(core: Core, notification: Notification, user: User | None, channel: str) -> Entry | None:
@@ -81,7 +82,9 @@ def compose(
 ) -> Message:
     """Attachments come without their content. Raises Refusal if no message can be made."""
     channel, content = delivery.channel, body.get("content", {})
-    leave_url = links.unsubscribe_url(core, notification.category, notification.user_id, delivery.address)
+    leave_url = None
+    if channel == "email" or (entry and "unsubscribe_url" in (entry.stored.source or "")):
+        leave_url = links.unsubscribe_url(core, notification.category, notification.user_id, delivery.address)
     if notification.template_id and not entry:
         raise Refusal(
             "unknown_template", f"template {notification.template_id} is gone, or has no {channel} part"
@@ -143,8 +146,8 @@ def _raw_text(channel: str, content: dict[str, Any]) -> Rendered:
 def _check_sms(config: Config, text: str) -> None:
     if not text.strip():
         raise Refusal("invalid_request", "an SMS needs some text", field="content.body")
-    size, most = sms_segments(text), config.channels.sms.max_segments
-    if size.segments > most:
+    most = config.channels.sms.max_segments
+    if len(text) > FEWEST_IN_SEGMENT * most and (size := sms_segments(text)).segments > most:
         detail = (
             f"the SMS takes {size.segments} segments in {size.encoding}; channels.sms.max_segments is {most}"
         )

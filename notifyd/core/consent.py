@@ -49,3 +49,13 @@ async def lift(core: Core, tx: Transaction, address: str) -> bool:
     if lifted:
         await callbacks.report(core, tx, "address.lifted", {"address": address}, None, address)
     return lifted
+
+
+async def obey_for_erased(core: Core, tx: Transaction, report: str, address: str) -> None:
+    """A late bounce or complaint still binds the address, but only by its hash, and tells no callback."""
+    subject = core.signer.address_subject(address)
+    if report == "complaint":
+        await choices.replace(tx, subject, with_choice(await choices.of(tx, subject), Choice("", "", False)))
+    elif report in ("bounced", "stop"):
+        hidden = suppressions.listed_as(address, subject)[1]
+        await suppressions.add(tx, Suppression(hidden, report, "", core.clock.now()))

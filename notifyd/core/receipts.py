@@ -88,6 +88,9 @@ async def _act(
     notification = await notifications.get(tx, delivery.notification_seq) if delivery else None
     if not notification or notification.sensitive:
         words = keep_status(words) if notification else keep_plain_words(words)
+    is_erased = bool(delivery and not delivery.address)
+    if is_erased:
+        words = ""
     # The vendor's word first: the delivery's address may have been changed for a later attempt.
     address = receipt.address or (delivery and delivery.address)
 
@@ -109,6 +112,8 @@ async def _act(
         await mark_dead(core, tx, delivery, "bounced", words)
     elif not address:
         return
+    elif is_erased:
+        await consent.obey_for_erased(core, tx, receipt.kind, address)
     elif receipt.kind in ("bounced", "stop"):
         await consent.suppress(core, tx, address, receipt.kind, words)
     elif receipt.kind == "start":

@@ -11,17 +11,18 @@ async def objection(
 ) -> str | None:
     """The reason to suppress the message, or None."""
     is_device = channel == "push"
-    known_as: list[str | None] = (
-        [address, user.id, user.email, user.phone] if is_device and user else [address]
-    )
+    known_as = (address, user.id, user.email, user.phone) if is_device and user else (address,)
     if not consent.allowed_in_staging(core.config.server.only_to, known_as):
         return "only_to"
-    subject = b"" if is_device else core.signer.address_subject(address)
-    if not is_device and await suppressions.get(db, address, subject):
-        return "suppression_list"
     category = core.config.category(category_name)
-    if category.required:
-        return None
-    of_user = await choices.of(db, core.signer.user_subject(user.id)) if user else []
-    of_address = [] if is_device else await choices.of(db, subject)
-    return consent.objection(category_name, category, channel, of_user, of_address)
+    by_user = core.signer.user_subject(user.id) if user else b""
+    by_address = b"" if is_device else core.signer.address_subject(address)
+    if not await choices.any_or_suppressed(
+        db, (by_user, by_address), suppressions.listed_as(address, by_address)
+    ):
+        return consent.objection(category_name, category, channel, [], [])
+    if not is_device and await suppressions.get(db, address, by_address):
+        return "suppression_list"
+    return consent.objection(
+        category_name, category, channel, await choices.of(db, by_user), await choices.of(db, by_address)
+    )

@@ -14,7 +14,7 @@ from notifyd.store import Transaction, campaigns, deliveries, notifications, use
 HELD_TOGETHER = 200
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Claim:
     delivery: Delivery
     notification: Notification
@@ -24,7 +24,7 @@ class Claim:
     campaign: Campaign | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Approach:
     """How the lane got to this provider, for the history."""
 
@@ -36,7 +36,8 @@ async def claim(core: Core, seq: int, approach: Approach, tx: Transaction) -> Cl
     """Mark the delivery `sending`; or end or hold it, if it must not go now."""
     now = core.clock.now()
     delivery = await deliveries.claimable(tx, seq, now)
-    if delivery is None or delivery.channel in await pausing.paused_channels(tx):
+    paused = await pausing.paused_channels(tx) if core.db.cluster else core.paused  # news may be on its way
+    if delivery is None or delivery.channel in paused:
         return None
     if cluster := core.db.cluster:
         if not cluster.holds_lease or (delivery.crashes and await deliveries.is_suspect_sending(tx)):

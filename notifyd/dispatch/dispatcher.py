@@ -8,12 +8,13 @@ import structlog
 
 from notifyd.config import Config
 from notifyd.core import Core, pausing
+from notifyd.dispatch.clock_steps import ClockSteps
 from notifyd.dispatch.errand import Setting
 from notifyd.dispatch.gate import Gate
 from notifyd.dispatch.lane import Lane
 from notifyd.dispatch.quarantine import Quarantine
 from notifyd.dispatch.route import Route
-from notifyd.dispatch.settle import recover
+from notifyd.dispatch.settle import recover, space_out_fallbacks
 from notifyd.dispatch.upkeep import Upkeep
 from notifyd.model import Delivery, Obstacle
 from notifyd.store import counters
@@ -32,6 +33,7 @@ class Dispatcher:
         self._routes: dict[str, Route] = {}
         self._quarantine = Quarantine()
         self._upkeep = Upkeep(core, self.lanes, self.gates.values())
+        self._clock_steps = ClockSteps(core, self._clock_stepped_back)
         self._retiring: set[asyncio.Task[None]] = set()
         self._started_at = core.clock.now()
         self.watchers: list[Callable[[], None]] = [
@@ -41,7 +43,11 @@ class Dispatcher:
     async def start(self) -> None:
         core = self._core
         if not core.db.cluster:  # there, what is `sending` may be another node's, and leases decide
+            await self._clock_steps.start()
+            self._clock_steps.chore.start()
             await core.db.write(partial(recover, core))
+        elif core.senders == [core.db.cluster.node]:
+            await core.db.write(partial(space_out_fallbacks, core))
         core.paused = await pausing.paused_channels(core.db.lookups)
         counts = await counters.read(core.db.lookups, "lane:")
         # A route that has left the config keeps its lanes, so that its messages are not forgotten.
@@ -109,6 +115,13 @@ class Dispatcher:
             if self._core.sends:
                 lane.chore.start()
 
+    def _clock_stepped_back(self, seconds: float) -> None:
+        self._started_at -= seconds
+        for gate in self.gates.values():
+            gate.move_back(seconds)
+        self._choose_again()
+        self._upkeep.look_again()
+
     def _choose_again(self) -> None:
         for gate in self.gates.values():
             gate.turn_all_away()
@@ -132,8 +145,9 @@ class Dispatcher:
             if late:
                 log.warning("gave up waiting for calls under way", calls=len(late))
                 await asyncio.wait(late)
-        for chore in self._upkeep.chores:
+        for chore in [*self._upkeep.chores, self._clock_steps.chore]:
             await chore.stop()
+        self._core.clock.on_step_back = self._core.clock.let_go
         await asyncio.gather(*self._retiring)
         for gate in self.gates.values():
             gate.stop()

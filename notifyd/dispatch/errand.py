@@ -9,7 +9,7 @@ from functools import partial
 import structlog
 
 from notifyd.core import Core, links, outbox
-from notifyd.core.compose import compose, full_body
+from notifyd.core.compose import compose, full_body, template_for
 from notifyd.core.lines import lock_of_line
 from notifyd.core.masking import mask_message
 from notifyd.dispatch.claim import Approach, Claim, claim
@@ -125,7 +125,7 @@ class Errand:
         async def work(tx: Transaction) -> Claim | None:
             claimed = await claim(self._core, self._candidate.seq, approach, tx)
             if claimed and calling:
-                await calling.record_call(tx, self._core.clock.now())
+                calling.record_call(tx, self._core.clock.now())
             return claimed
 
         self.has_claimed = True
@@ -158,6 +158,9 @@ class Errand:
 
     async def _build(self, gate: Gate, claimed: Claim) -> Message:
         core = self._core
+        if claimed.notification.template_id and not claimed.entry:
+            await core.catalog.catch_up_on(claimed.notification.template_id)
+            claimed.entry = template_for(core, claimed.notification, claimed.user, claimed.delivery.channel)
         body = await full_body(core.db.searches, claimed.notification, claimed.campaign)
         message = compose(
             core, claimed.notification, body, claimed.delivery, claimed.user, claimed.device, claimed.entry

@@ -93,6 +93,12 @@ class Gate:
             health.stop()
         self.turn_all_away()
 
+    def move_back(self, seconds: float) -> None:
+        for health in self._healths.values():
+            health.move_back(seconds)
+        for quota in self.quotas:
+            quota.move_back(seconds)
+
     def turn_all_away(self) -> None:
         for waiting in self._waiting.values():
             for permit in waiting:
@@ -155,9 +161,9 @@ class Gate:
         else:
             self._hand_out()
 
-    async def record_call(self, tx: Transaction, now: float) -> None:
+    def record_call(self, tx: Transaction, now: float) -> None:
         if not self._allowance:  # which records a call as it grants it
-            await provider_calls.record(tx, self.name, self._slot_of(now), now)
+            tx.calls.append(((self.name, self._slot_of(now)), now))
 
     def _slot_of(self, now: float) -> int:
         return int(now - now % self._slot_seconds)

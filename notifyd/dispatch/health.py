@@ -69,6 +69,11 @@ class Health:
             log.info("provider is back; breaker closed", provider=self.name)
         self._on_change()
 
+    def move_back(self, seconds: float) -> None:
+        self.paused_until -= seconds
+        self._paused_at -= seconds
+        self.last_success_at = max(self.last_success_at - seconds, 0)
+
     def stop(self) -> None:
         if self._probing:
             self._probing.cancel()

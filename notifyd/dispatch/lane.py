@@ -23,7 +23,6 @@ class Lane:
         self.name = lane_name(setting.route.name, setting.priority)
         self.setting = setting
         self.chore = Chore(self.name, setting.core.clock, self._start_errands)
-        self.reserved: list[int] = []  # what it had in hand when it stopped
         self._ahead: deque[Candidate] = deque()  # may be stale: the claim looks again
         self._errands: dict[int, tuple[Errand, asyncio.Task[None]]] = {}
         self._working: set[int] = set()  # the errands that hold a worker
@@ -42,7 +41,6 @@ class Lane:
     async def stop(self) -> list[asyncio.Task[None]]:
         """Start nothing more, call off the errands that are still waiting, and return all that are left."""
         await self.chore.stop()
-        self.reserved = [*self._errands, *(candidate.seq for candidate in self._ahead)]
         for errand, task in self._errands.values():
             if not errand.has_claimed:
                 task.cancel()

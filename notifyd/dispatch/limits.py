@@ -79,3 +79,6 @@ class Quota:
             last_at, earlier = self._slots.pop()
             at, calls = max(at, last_at), calls + earlier
         self._slots.append((at, calls))
+
+    def move_back(self, seconds: float) -> None:
+        self._slots = deque((last_at - seconds, calls) for last_at, calls in self._slots)

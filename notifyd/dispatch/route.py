@@ -15,7 +15,7 @@ from notifyd.vocabulary import Priority
 NO_PROVIDER = Obstacle("no_provider", words="the config has no provider for it")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Way:
     """The outcome of a choice: a provider to use, if any, and what stood in the way of those before it."""
 

@@ -64,9 +64,13 @@ async def unclaim(core: Core, seq: int, tx: Transaction) -> None:
 
 async def recover(core: Core, tx: Transaction) -> None:
     """At the start: whatever is still `sending` was cut off by a crash."""
-    started_at = core.clock.now()
     await _requeue(core, tx, await deliveries.sending(tx))
-    # Steps of a fallback that all fell due during the stop still go one at a time: moving one moves the next.
+    await space_out_fallbacks(core, tx)
+
+
+async def space_out_fallbacks(core: Core, tx: Transaction) -> None:
+    """Steps that all fell due during a stop still go one at a time: moving one moves the next."""
+    started_at = core.clock.now()
     for step in await deliveries.overdue_fallback_steps(tx, started_at):
         if step.due_at < started_at:
             await outbox.reschedule(core, tx, step, fallback.WAITING, started_at)

@@ -19,10 +19,11 @@ from notifyd.intake.users import require_user
 from notifyd.model import Notification, dump, new_id
 from notifyd.store import Rank, Reader, Transaction, notifications
 
+_in_one_spelling = json.JSONEncoder(sort_keys=True, check_circular=False, default=to_jsonable_python).encode
 RANKS = {"high": Rank.URGENT, "normal": Rank.NORMAL, "low": Rank.BULK}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Accepted:
     notification: Notification
     replayed: bool = False  # its idempotency key had been seen
@@ -31,6 +32,7 @@ class Accepted:
 async def accept(core: Core, request: SendRequest, caller: str, *, is_test: bool = False) -> Accepted:
     """Raises Refusal, in which case nothing is stored: not even the idempotency key."""
     request_hash = await _hash_request(core, request)
+    await core.catalog.catch_up_on(request.template_id)
     try:
         core.db.room.require_for_intake(3 * sum(len(file.content) for file in request.attachments or ()))
         order = read_order(core, request, caller, request_hash)
@@ -137,8 +139,8 @@ async def _hash_request(core: Core, request: SendRequest) -> bytes | None:
 
 
 def hash_fields(core: Core, fields: dict[str, Any]) -> bytes:
-    given = to_jsonable_python({name: value for name, value in fields.items() if value is not None})
-    return core.signer.digest("request", json.dumps(given, sort_keys=True))
+    given = {name: value for name, value in fields.items() if value is not None}
+    return core.signer.digest("request", _in_one_spelling(given))
 
 
 async def _seen_before(

@@ -55,6 +55,10 @@ class FanOut:
                 starts = [each.starts_at for each in active.values()]
                 stalls = [self._stalls_at(lanes) for lanes in self._turns.values() if lanes]
                 return min((when for when in starts + stalls if when > now), default=None)
+            campaign = active[due[0]]
+            await self._core.catalog.catch_up_on(campaign.template_id)
+            if campaign.state == "running" and campaign.sweep_after is None and not campaign.fanned_out:
+                db.room.require_for_intake()
             fed = await db.write(partial(self._step, due[0]), Rank.BULK)
             earlier = self._turns.pop(due[0])
             self._turns[due[0]] = fed or earlier

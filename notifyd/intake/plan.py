@@ -21,7 +21,7 @@ from notifyd.vocabulary import Channel, Priority
 _NOT_AVAILABLE = ("no_address", "no_provider", "not_in_template")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Order:
     """A request with all that the config adds to it."""
 

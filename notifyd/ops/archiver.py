@@ -12,7 +12,7 @@ import structlog
 from notifyd.chore import Chore
 from notifyd.core import Core, outbox
 from notifyd.errors import Refusal
-from notifyd.files import remove_drafts, written_whole
+from notifyd.files import remove_drafts, try_lock, written_whole
 from notifyd.model import Delivery, Notification
 from notifyd.ops import archive_files
 from notifyd.store import (
@@ -68,6 +68,11 @@ class Archiver:
             self.chore.wake()
 
     async def _work(self) -> float:
+        # Nodes on one machine may share their folders, and take turns in them.
+        with try_lock(self._core.config.server.data_dir / "archive.lock") as is_ours:
+            return await self._work_in_folders() if is_ours else self._core.clock.now() + 1
+
+    async def _work_in_folders(self) -> float:
         core = self._core
         await self._shrink_if_low()
         try:
@@ -124,13 +129,11 @@ class Archiver:
         def scrub() -> None:
             archive_files.scrub(server.archive_path, core.signer, erased)
             snapshots.scrub_kept_copies(server.data_dir, core.signer, erased)
-            if not core.db.cluster and not core.db.room.is_low:
-                snapshots.rebuild_if_small(server.data_dir / snapshots.DATABASE_NAME)
             with written_whole(marker) as draft:
                 draft.write_text(repr(max(erased.values())))
 
         async def empty_log(tx: Transaction) -> None:
-            tx.wiped = True
+            tx.wiped, tx.erased = True, not core.db.room.is_low
 
         if erased:
             try:

@@ -10,7 +10,7 @@ from notifyd.vocabulary import Channel
 RAW_CONTENT_ORDER: tuple[Channel, ...] = ("email", "push", "sms")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ChannelChoice:
     channels: Sequence[Channel]
     mode: Literal["all", "first", "fallback"]  # all at once; only the first usable; one after another

@@ -1,5 +1,6 @@
 """Whether a person wants a message."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from notifyd.config import Category
@@ -22,7 +23,7 @@ def objection(
     name: str, category: Category, channel: str, of_user: list[Choice], of_address: list[Choice]
 ) -> str | None:
     """Why a message in this category may not go on this channel, or None if it may."""
-    if category.required:
+    if category.required or not (of_user or of_address or category.opt_in):
         return None
     subscriptions = [_in_force(of_user, name, ""), _in_force(of_address, name, "")]
     preference = _in_force(of_user, name, channel)
@@ -49,8 +50,8 @@ def with_choice(choices: list[Choice], new: Choice) -> list[Choice]:
     return [*filter(survives, choices), new]
 
 
-def allowed_in_staging(only_to: list[str] | None, names: list[str | None]) -> bool:
+def allowed_in_staging(only_to: list[str] | None, names: Sequence[str | None]) -> bool:
     """Whether `only_to` lets through someone known by these addresses or ids."""
-    if only_to is None:
-        return True
-    return any(fnmatchcase(name.lower(), pattern.lower()) for name in names if name for pattern in only_to)
+    return only_to is None or any(
+        fnmatchcase(name.lower(), pattern.lower()) for name in names if name for pattern in only_to
+    )

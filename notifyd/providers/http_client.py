@@ -24,7 +24,7 @@ LONGEST_REPLY = 64 * 1024
 _WEB_PAGE = re.compile(rb"<(!doctype html|html|head|body)[\s>]", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
     status: int
     headers: Mapping[str, str]

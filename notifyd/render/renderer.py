@@ -22,7 +22,7 @@ _USER_FIELDS = ("id", "name", "email", "phone", "locale", "timezone")
 _LINE_BREAKS = re.compile(r"[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Context:
     """What one recipient's message is rendered from."""
 
@@ -38,7 +38,7 @@ class Context:
         return {**self.data, "user": user, "unsubscribe_url": self.unsubscribe_url or ""}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Rendered:
     subject: str  # the push title; "" for SMS
     body: str

@@ -36,3 +36,13 @@ async def history(db: Reader, subject: bytes, limit: int) -> list[tuple[Choice, 
 
 async def forget_history(tx: Transaction, subject: bytes) -> None:
     await tx.execute("DELETE FROM consent_history WHERE subject = ?", (subject,))
+
+
+async def any_or_suppressed(db: Reader, subjects: tuple[bytes, bytes], listed_as: tuple[str, str]) -> bool:
+    """One look-up that, for most people, spares three."""
+    sql = (
+        "SELECT 1 FROM choices WHERE subject = ? UNION ALL SELECT 1 FROM choices WHERE subject = ?"
+        " UNION ALL SELECT 1 FROM suppressions WHERE address = ?"
+        " UNION ALL SELECT 1 FROM suppressions WHERE address = ? LIMIT 1"
+    )
+    return bool(await db.all(sql, (*subjects, *listed_as)))

@@ -1,7 +1,5 @@
 """The SQLite file: its lock, its connections and the way in for reads and writes."""
 
-import fcntl
-import os
 import secrets
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
@@ -11,6 +9,7 @@ from pathlib import Path
 import aiosqlite
 
 from notifyd.errors import StartError
+from notifyd.files import try_lock
 from notifyd.store import schema, snapshots
 from notifyd.store.cluster import Cluster
 from notifyd.store.room import Room
@@ -102,15 +101,10 @@ class Database:
 def locked_folder(folder: Path) -> Iterator[None]:
     """The lock is a file of its own: closing any descriptor on the database would drop SQLite's locks."""
     folder.mkdir(mode=0o710, parents=True, exist_ok=True)  # the group may pass through, to the socket
-    descriptor = os.open(folder / "notifyd.lock", os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StartError(f"another notifyd is already running on {folder} and holds its lock") from None
+    with try_lock(folder / "notifyd.lock") as is_ours:
+        if not is_ours:
+            raise StartError(f"another notifyd is already running on {folder} and holds its lock")
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _connect(path: Path) -> sqlite3.Connection:

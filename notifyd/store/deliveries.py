@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import compress
+from operator import ne
 
 from notifyd.model import Delivery
 from notifyd.store import stats
-from notifyd.store.session import Params, Reader, Table, Transaction, address_key
+from notifyd.store.session import Params, Reader, Row, Table, Transaction, address_key
 from notifyd.vocabulary import OPEN
 
 TABLE = Table("deliveries", Delivery, derived=("head", "address_key"))
@@ -18,7 +20,7 @@ _FALLING_BACK = "status = 'queued' AND reason = 'fallback'"
 _EXPIRING = "status = 'queued' AND expires_at IS NOT NULL"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Candidate:
     """What a lane needs to know of a delivery before it is claimed."""
 
@@ -42,9 +44,19 @@ CANDIDATE_COLUMNS = (
 
 async def where(db: Reader, condition: str, params: Params = ()) -> list[Delivery]:
     rows = await db.all(f"{TABLE.select} WHERE {condition}", params)
-    if not isinstance(db, Transaction):
-        return [Delivery(*row) for row in rows]
-    return [db.deliveries.setdefault(row[-1], (Delivery(*row), row[:-1]))[0] for row in rows]
+    return [_load(db, row) for row in rows]
+
+
+async def _first(db: Reader, condition: str, params: Params) -> Delivery | None:
+    rows = await db.all(f"{TABLE.select} WHERE {condition}", params)
+    return _load(db, rows[0]) if rows else None
+
+
+def _load(db: Reader, row: Row) -> Delivery:
+    delivery = Delivery(*row)
+    if isinstance(db, Transaction):
+        delivery = db.deliveries.setdefault(delivery.seq, (delivery, row[:-1]))[0]
+    return delivery
 
 
 async def add(tx: Transaction, delivery: Delivery) -> None:
@@ -67,9 +79,9 @@ async def add(tx: Transaction, delivery: Delivery) -> None:
 async def save(tx: Transaction, delivery: Delivery) -> None:
     """Write the fields that changed since this job read the delivery; each one written costs its indexes."""
     before, after = tx.deliveries[delivery.seq][1], TABLE.values(delivery)
-    changed = {name: new for name, old, new in zip(TABLE.columns, before, after, strict=True) if old != new}
-    if not changed:
+    if before == after:
         return
+    changed = dict(compress(zip(TABLE.columns, after, strict=True), map(ne, before, after)))
     if "address" in changed:
         changed["address_key"] = address_key(delivery.address)
     if "status" in changed:
@@ -112,16 +124,15 @@ async def _choose_head(tx: Transaction, line: int) -> None:
 
 
 async def get(db: Reader, seq: int) -> Delivery | None:
-    return next(iter(await where(db, "seq = ?", (seq,))), None)
+    return await _first(db, "seq = ?", (seq,))
 
 
 async def by_id(db: Reader, delivery_id: str) -> Delivery | None:
-    found = await where(
+    return await _first(
         db,
         "notification_seq = (SELECT seq FROM notifications WHERE id = ?) AND id = ?",
         (delivery_id.partition("-")[0], delivery_id),
     )
-    return next(iter(found), None)
 
 
 async def of_notification(db: Reader, notification_seq: int) -> list[Delivery]:
@@ -154,18 +165,13 @@ async def next_ready_at(db: Reader, lane: str, now: float) -> float | None:
 
 async def claimable(tx: Transaction, seq: int, now: float) -> Delivery | None:
     """The condition is worded so that only the primary key can serve it."""
-    return next(
-        iter(
-            await where(
-                tx, "seq = ? AND head > 0 AND status || '' = 'queued' AND next_attempt_at <= ?", (seq, now)
-            )
-        ),
-        None,
+    return await _first(
+        tx, "seq = ? AND head > 0 AND status || '' = 'queued' AND next_attempt_at <= ?", (seq, now)
     )
 
 
 async def head_of_line(db: Reader, line: int) -> Delivery | None:
-    return next(iter(await where(db, f"line = ? AND {_IN_LINE} AND head = 1", (line,))), None)
+    return await _first(db, f"line = ? AND {_IN_LINE} AND head = 1", (line,))
 
 
 async def behind_head(db: Reader, line: int, due_before: float, limit: int) -> list[Delivery]:
@@ -201,6 +207,20 @@ async def overdue_fallback_steps(db: Reader, now: float) -> list[Delivery]:
     return await where(db, f"seq IN ({steps} AND due_at < ?) ORDER BY seq", (now,))
 
 
+async def latest_arrival(db: Reader) -> float:
+    return float(await db.value("SELECT created_at FROM deliveries ORDER BY seq DESC LIMIT 1") or 0)
+
+
+async def move_back(tx: Transaction, due_by: float, seconds: float) -> None:
+    """All that were due move alike, so every line keeps its order and its head."""
+    moves = ", ".join(
+        f"{column} = {column} - ?" for column in ("due_at", "next_attempt_at", "expires_at", "failed_at")
+    )
+    await tx.execute(
+        f"UPDATE deliveries SET {moves} WHERE {_IN_LINE} AND due_at <= ?", (*[seconds] * 4, due_by)
+    )
+
+
 async def sending(db: Reader) -> list[Delivery]:
     return await where(db, "status = 'sending'")
 
@@ -219,4 +239,4 @@ async def remember_ref(tx: Transaction, provider: str, ref: str, delivery_seq: i
 
 async def by_ref(db: Reader, provider: str, ref: str) -> Delivery | None:
     condition = "seq = (SELECT delivery_seq FROM provider_refs WHERE provider = ? AND ref = ?)"
-    return next(iter(await where(db, condition, (provider, ref))), None)
+    return await _first(db, condition, (provider, ref))

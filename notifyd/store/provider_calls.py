@@ -1,5 +1,7 @@
 """How many calls each provider has had, and when."""
 
+from collections import Counter
+
 from notifyd.store.session import Reader, Transaction
 
 
@@ -9,6 +11,13 @@ async def record(tx: Transaction, provider: str, slot: int, now: float, calls: i
         " DO UPDATE SET calls = provider_calls.calls + excluded.calls, last_at = excluded.last_at",
         (provider, slot, calls, now),
     )
+
+
+async def add_up(tx: Transaction, calls: list[tuple[tuple[str, int], float]]) -> None:
+    """A group's `Transaction.calls`, with one write for each provider and slot."""
+    last_at = dict(calls)
+    for (provider, slot), count in Counter(key for key, _ in calls).items():
+        await record(tx, provider, slot, last_at[provider, slot], count)
 
 
 async def since(db: Reader, provider: str, start: float) -> list[tuple[float, int]]:

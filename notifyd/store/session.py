@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import fields
 from hashlib import blake2b
 from operator import attrgetter
+from types import NoneType
 from typing import Any, Generic, TypeVar
 
 import aiosqlite
@@ -19,6 +20,10 @@ ResultT = TypeVar("ResultT")
 # SQLite moves the first 4 KB of a row between pages and may leave stale copies of it behind. The rest lies
 # in overflow pages, which `secure_delete` zeroes. So whatever must be wiped for good is stored after this.
 WIPE_PADDING = " " * 4096
+
+# For any other type than the four that it stores, sqlite3 searches for an adapter, and a miss costs two exceptions.
+sqlite3.register_adapter(NoneType, {None: None}.get)
+sqlite3.register_adapter(bool, int)
 
 
 class Reader:
@@ -61,9 +66,11 @@ class Transaction(Reader):
         self.callbacks: list[Callable[[], object]] = []
         self.counts: list[tuple[str, str, int]] = []
         self.samples: list[tuple[int, str, int]] = []
+        self.calls: list[tuple[tuple[str, int], float]] = []  # (provider, slot of time), and when
         self.topics: list[str] = []  # what other nodes are told has changed: a lane's name, "templates", ...
         # Each delivery that this job has read, with its stored values: one object per row, so none goes stale.
         self.deliveries: dict[int, tuple[Any, Row]] = {}
+        self.erased = False  # asks for a small file to be rebuilt
         self.wiped = False  # asks for the write-ahead log to be emptied soon after the commit
 
     async def execute(self, sql: str, params: Params = ()) -> int:

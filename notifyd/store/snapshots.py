@@ -23,7 +23,6 @@ BACKUP_DRAFT = "backup.tmp"
 RESTORE_FOLDER = "restoring"
 TAKEN_AT = "backup taken at"
 SEAL = b"\nnotifyd backup, SHA-256 "  # then 64 hex digits; SQLite ignores what follows its last page
-REBUILT_UP_TO = 2 * 1024 * 1024  # a rebuild holds up all writing, for up to a tenth of a second a megabyte
 
 
 class Damaged(Exception):
@@ -101,15 +100,6 @@ def empty_log(path: Path) -> None:
     """Of a database that is not in use, so that the one file holds all of it."""
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-
-
-def rebuild_if_small(path: Path) -> None:
-    """As SQLite moves rows between pages it can leave old copies in unused space, which no deletion zeroes."""
-    if path.stat().st_size <= REBUILT_UP_TO:
-        with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-            connection.executescript(
-                "PRAGMA wal_autocheckpoint = 0; PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON; VACUUM"
-            )
 
 
 # Only columns that every format has. A copy in which one of these fails is removed instead.

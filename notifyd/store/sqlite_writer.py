@@ -11,6 +11,7 @@ from notifyd.store.writer import Job, Writer
 
 GROUP_SECONDS = 0.015  # a group's statements hold the event loop, so it stops taking jobs after this long
 LOCK_PATIENCE = 3.0  # another program, such as the sqlite3 shell, may hold the write lock
+REBUILT_UP_TO_PAGES = 512  # 2 MB: a rebuild holds up all writing, for up to a tenth of a second a megabyte
 WIPE_INTERVAL = 0.5  # the log is emptied at most this often
 
 
@@ -18,6 +19,7 @@ class SqliteWriter(Writer):
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sync")
+        self._since_savepoint: list[Job] = []
         self._wipe_due = True  # the last run may have ended between a wipe and its checkpoint
         self._wiped_at = -WIPE_INTERVAL
         super().__init__()
@@ -43,6 +45,8 @@ class SqliteWriter(Writer):
                 self._connection.rollback()
             self._fail(group or self._take_all(), str(error))
             return
+        if any(job.transaction and job.transaction.erased for job in group):
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._rebuild_if_small)
         for job in group:
             self._wipe_due |= bool(job.transaction and job.transaction.wiped)
             self._answer(job)
@@ -60,6 +64,8 @@ class SqliteWriter(Writer):
 
     async def _run_jobs(self, group: list[Job]) -> None:
         deadline = time.monotonic() + GROUP_SECONDS
+        self._connection.execute("SAVEPOINT jobs")
+        self._since_savepoint.clear()
         for waiting in self._waiting:
             while waiting:  # at least one job of each rank, so that none starves
                 group.append(waiting.popleft())
@@ -69,17 +75,38 @@ class SqliteWriter(Writer):
         await self._write_counts(SqliteTransaction(self._connection), group)
 
     async def _run_job(self, job: Job) -> None:
-        transaction = SqliteTransaction(self._connection)
-        self._connection.execute("SAVEPOINT job")
+        """A savepoint costs a copy of each page changed, so jobs that may be run twice share one."""
+        transaction, changes_before = SqliteTransaction(self._connection), self._connection.total_changes
         try:
-            job.result = await job.work(transaction)
-            job.transaction = transaction
+            job.result, job.transaction = await job.work(transaction), transaction
         except Exception as error:
             if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
                 raise  # a full or failing disk may have undone the whole transaction
-            job.error = error
-            self._connection.execute("ROLLBACK TO job")
-        self._connection.execute("RELEASE job")
+            job.error, job.transaction = error, None
+            if self._connection.total_changes != changes_before:
+                await self._undo_and_redo_the_others()
+            return
+        self._since_savepoint.append(job)
+        if job.recipients is None:
+            self._move_savepoint()
+
+    async def _undo_and_redo_the_others(self) -> None:
+        others, self._since_savepoint = self._since_savepoint, []
+        self._connection.execute("ROLLBACK TO jobs")
+        for job in others:
+            await self._run_job(job)
+            self._move_savepoint()
+
+    def _move_savepoint(self) -> None:
+        self._connection.execute("RELEASE jobs")
+        self._connection.execute("SAVEPOINT jobs")
+        self._since_savepoint.clear()
+
+    def _rebuild_if_small(self) -> None:
+        """As SQLite moves rows between pages it can leave old copies in unused space, which no deletion zeroes."""
+        with suppress(sqlite3.Error):
+            if self._connection.execute("PRAGMA page_count").fetchone()[0] <= REBUILT_UP_TO_PAGES:
+                self._connection.execute("VACUUM")
 
     async def _between_groups(self) -> float | None:
         """Wiped content lives on in the write-ahead log until that is cut to nothing."""

@@ -18,11 +18,13 @@ def _hidden(subject: bytes) -> str:
     return f"erased:{subject.hex()}"
 
 
+def listed_as(address: str, subject: bytes) -> tuple[str, str]:
+    return fold(address), _hidden(subject)
+
+
 async def get(db: Reader, address: str, subject: bytes = b"") -> Suppression | None:
     """Given the address's keyed hash, an entry that outlived its erasure is found too."""
-    row = await db.one(
-        "SELECT * FROM suppressions WHERE address IN (?, ?)", (fold(address), _hidden(subject))
-    )
+    row = await db.one("SELECT * FROM suppressions WHERE address IN (?, ?)", listed_as(address, subject))
     return Suppression(*row) if row else None
 
 
@@ -42,9 +44,7 @@ async def add(tx: Transaction, entry: Suppression) -> bool:
 
 async def lift(tx: Transaction, address: str, subject: bytes) -> bool:
     return bool(
-        await tx.execute(
-            "DELETE FROM suppressions WHERE address IN (?, ?)", (fold(address), _hidden(subject))
-        )
+        await tx.execute("DELETE FROM suppressions WHERE address IN (?, ?)", listed_as(address, subject))
     )
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import structlog
 
 from notifyd.errors import Refusal
-from notifyd.store import counters, stats
+from notifyd.store import counters, provider_calls, stats
 from notifyd.store.session import Transaction
 
 log = structlog.get_logger()
@@ -92,6 +92,7 @@ class Writer(ABC):
 
     async def _write_counts(self, tx: Transaction, group: list[Job]) -> None:
         done = [job.transaction for job in group if job.transaction]
+        await provider_calls.add_up(tx, [call for each in done for call in each.calls])
         await counters.add(tx, _add_up(each.counts for each in done))
         await stats.add(tx, _add_up(each.samples for each in done))
 
