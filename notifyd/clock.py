@@ -55,8 +55,18 @@ class Clock:
         return asyncio.get_running_loop().call_later(delay, callback)
 
     async def wait(self, event: asyncio.Event, until: float | None) -> None:
-        """Wait for the event or the time, whichever is first, and clear the event. May return early."""
-        timer = None if until is None else self.call_at(until, event.set)
+        """Wait for the event or the time, whichever is first, and clear the event."""
+        timer, stepped_back = None, self._stepped_back
+
+        def look_at_time() -> None:
+            nonlocal timer
+            if until is not None and self.now() < until and self._stepped_back == stepped_back:
+                timer = self.call_at(until, look_at_time)
+            else:
+                event.set()
+
+        if until is not None:
+            timer = self.call_at(until, look_at_time)
         try:
             await event.wait()
         finally:

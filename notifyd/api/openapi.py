@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 
 from notifyd import __version__
-from notifyd.api import backup, events, notifications, operations
+from notifyd.api import backup, events, log, notifications
 from notifyd.api.openapi_notes import CLOUD_EVENT, EXAMPLES, FIELD_NOTES, INTRODUCTION, TITLES
 from notifyd.api.problems import Problem
 from notifyd.api.routing import PREFIX, Endpoint
@@ -97,7 +97,7 @@ def _is_model(reply: Any) -> bool:
 def _read_models(endpoints: Sequence[Endpoint]) -> tuple[Schemas, Json]:
     wanted: list[tuple[Any, JsonSchemaMode]] = [
         (Problem, "serialization"),
-        (operations.LogLine, "serialization"),
+        (log.LogLine, "serialization"),
         (imports.Row, "validation"),
     ]
     for endpoint in endpoints:
@@ -229,7 +229,7 @@ def _describe_by_hand(handler: object, operation: Json) -> None:
         ]
     elif handler is backup.take_backup:
         operation["responses"]["200"]["content"] = {"application/vnd.sqlite3": {}}
-    elif handler is operations.follow_log:
+    elif handler is log.follow_log:
         operation["responses"]["200"] = {
             "description": "One object to a line, without end. Empty lines keep the connection alive",
             "content": {"application/x-ndjson": {"schema": _ref("LogLine")}},

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
-from notifyd.api.operations import Queue, get_queue
+from notifyd.api.queue import Queue, get_queue
 from notifyd.api.routing import Call, Routes
 from notifyd.fields import Strict
 from notifyd.store import stats

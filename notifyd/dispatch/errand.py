@@ -67,6 +67,7 @@ class Errand:
                 )
                 if permit and candidate.crashes and setting.quarantine.is_held:
                     way.gate.release(permit)
+                    self._free_worker()  # or one suspect that hangs would stop the lane
                     await setting.quarantine.wait_until_free(setting.priority)
                 elif permit:
                     with setting.quarantine.hold() if candidate.crashes else nullcontext():

@@ -1,5 +1,6 @@
 """Turning campaigns into notifications: along a durable cursor, and only as fast as the lanes drain."""
 
+import asyncio
 from functools import partial
 
 import structlog
@@ -19,6 +20,7 @@ log = structlog.get_logger()
 USERS_PER_STEP = 50
 SKIPPED_PER_STEP = 2000  # of a cancelled campaign, which only counts them
 READY_BEYOND_WORKERS = 200  # a lane with fewer ready deliveries than its workers and this many wants more
+LOOK_EVERY = 0.02  # seconds; every send wakes the fan-out, and what is ready lasts far longer
 STALLED_AFTER = 60.0  # seconds in which a full lane has sent nothing
 
 
@@ -52,6 +54,7 @@ class FanOut:
             now = self._core.clock.now()
             due = [seq for seq in self._turns if await self._needs_step(active[seq], now)]
             if not due:
+                await asyncio.sleep(LOOK_EVERY if active else 0)
                 starts = [each.starts_at for each in active.values()]
                 stalls = [self._stalls_at(lanes) for lanes in self._turns.values() if lanes]
                 return min((when for when in starts + stalls if when > now), default=None)

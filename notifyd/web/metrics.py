@@ -14,7 +14,7 @@ from typing import get_args
 from aiohttp import web
 
 from notifyd import __version__
-from notifyd.api.operations import Queue, get_queue
+from notifyd.api.queue import Queue, get_queue
 from notifyd.api.routing import SERVICES, Call
 from notifyd.core import Core
 from notifyd.errors import Refusal

@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 from aiohttp import web
 
-from notifyd.api.operations import LaneView, WhichChannel, pause_queue, resume_queue
+from notifyd.api.queue import LaneView, WhichChannel, pause_queue, resume_queue
 from notifyd.api.stats import Slot, Stats, StatsQuery, get_stats, success_rate
 from notifyd.units import DAY
 from notifyd.web.admin import display

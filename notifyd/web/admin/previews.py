@@ -7,8 +7,8 @@ from aiohttp import web
 
 from notifyd.api import templates
 from notifyd.api.notifications import get_notification
-from notifyd.api.operations import SandboxMessage, list_sandbox
 from notifyd.api.routing import NumberedPage
+from notifyd.api.sandbox import SandboxMessage, list_sandbox
 from notifyd.errors import Refusal
 from notifyd.web.admin.visit import Pages, Visit
 from notifyd.web.pages import html_response

@@ -1,33 +1,22 @@
-"""For operators: the queue's state, the live log, the sandbox's messages and reloading."""
+"""The queue's state, and steering it: pauses, worker pools and reloading."""
 
-import asyncio
 import math
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
-
-from aiohttp import web
-from pydantic_core import to_json
+from typing import Literal
 
 from notifyd.api.routing import Call, Routes
-from notifyd.api.views import FileView
 from notifyd.config.schema import WorkerCount
 from notifyd.core import Core
 from notifyd.dispatch.gate import Gate
 from notifyd.dispatch.lane import Lane
 from notifyd.dispatch.limits import Quota
 from notifyd.fields import Strict
-from notifyd.model import Delivery
-from notifyd.providers.sandbox import Sandbox
 from notifyd.store import counters, deliveries, provider_calls
 from notifyd.store.cluster import Cluster
 from notifyd.units import format_time
 from notifyd.vocabulary import PRIORITIES, STATUSES, Channel, Priority, Role, Status
 
 routes = Routes()
-
-LOG_BACKLOG = 10_000  # a follower that falls further behind misses lines
-LOG_HEARTBEAT = 15.0  # an empty line, by which a follower that has gone is noticed
 
 
 @dataclass(slots=True)
@@ -190,110 +179,6 @@ async def resize_pools(call: Call, body: PoolSizes) -> Queue:
             call.core.resized_pools[body.channel, priority] = size
     call.services.dispatcher.wake()
     return await get_queue(call)
-
-
-@dataclass(slots=True)
-class LogLine:
-    at: str | None
-    id: str
-    notification_id: str
-    channel: str
-    address: str | None
-    status: Status
-    reason: str | None
-    provider: str | None
-    last_error: str | None
-
-
-@routes("GET", "/log", "read")
-async def follow_log(call: Call) -> web.StreamResponse:
-    """Stream each change of a delivery's status as it is committed, as JSON Lines."""
-    core, stopping = call.core, call.services.stopping
-    lines: list[bytes] = []
-    has_news = asyncio.Event()
-
-    def notice(d: Delivery) -> None:
-        if len(lines) < LOG_BACKLOG:
-            at = format_time(core.clock.now())
-            line = LogLine(
-                at,
-                d.id,
-                d.notification_id,
-                d.channel,
-                d.address,
-                d.status,
-                d.reason,
-                d.provider,
-                d.last_error,
-            )
-            lines.append(to_json(line) + b"\n")
-        has_news.set()
-
-    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson", "X-Accel-Buffering": "no"})
-    stop = asyncio.create_task(stopping.wait())
-    stop.add_done_callback(lambda _: has_news.set())
-    core.watchers.append(notice)
-    try:
-        with suppress(ConnectionError):
-            await response.prepare(call.request)
-            while not stopping.is_set():
-                text = b"".join(lines) or b"\n"
-                lines.clear()
-                await response.write(text)
-                await core.clock.wait(has_news, core.clock.now() + LOG_HEARTBEAT)
-    finally:
-        core.watchers.remove(notice)
-        stop.cancel()
-    return response
-
-
-@dataclass(slots=True)
-class SandboxMessage:
-    at: str | None
-    id: str
-    provider: str
-    channel: str
-    to: str
-    sensitive: bool
-    subject: str
-    body: str
-    html: str | None
-    data: dict[str, Any]
-    attachments: list[FileView]
-
-
-@dataclass(slots=True)
-class SandboxMessages:
-    messages: list[SandboxMessage]
-
-
-@routes("GET", "/sandbox", "read")
-async def list_sandbox(call: Call) -> SandboxMessages:
-    """What the `sandbox` providers have been given since the start, newest first."""
-    kept = [
-        (at, provider.name, message)
-        for provider in call.core.providers.values()
-        if isinstance(provider, Sandbox)
-        for at, message in provider.messages
-    ]
-    return SandboxMessages(
-        [
-            SandboxMessage(
-                format_time(at),
-                m.id,
-                name,
-                m.channel,
-                m.address,
-                m.sensitive,
-                m.subject,
-                m.body,
-                m.html,
-                dict(m.data),
-                [FileView(file.filename, file.content_type, file.size) for file in m.attachments],
-            )
-            for at, name, m in sorted(kept, key=lambda entry: entry[0], reverse=True)
-        ]
-    )
 
 
 @routes("POST", "/reload")
