@@ -95,13 +95,13 @@ def closed_port():
 async def test_an_outage_shows_as_an_open_breaker_and_a_growing_age(start, smtp, closed_port):
     relay = smtp.settings() | {"port": closed_port}
     notifyd = await start(providers={"relay": relay}, breaker={"failures": 1})
-    await notifyd.send("ann@example.com")
+    sent = await notifyd.send("ann@example.com")
 
     async def is_open():
         return (await scrape(notifyd))['notifyd_provider_breaker_state{provider="relay",state="open"}']
 
     await eventually(is_open)
-    await notifyd.wait_for_counts(queued=1)
+    await notifyd.wait_for(sent, "queued", attempts=1)
     notifyd.clock.advance(600)
     samples = await scrape(notifyd)
     assert (
