@@ -13,15 +13,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests.servers import postgres
+from tests.torture import machine
 from tests.torture.checker.verdict import PROMISES, judge
 from tests.torture.cluster import Abort
 from tests.torture.ledger import Ledger
-from tests.torture.plan import Plan
+from tests.torture.plan import EXTRAS, ONLY_ON_SQLITE, Plan
 from tests.torture.rig import Rig
 from tests.torture.sabotage import SABOTAGES
 
 USUAL_SECONDS = 18
-PACE_ON_NODES = 50  # they share the machine with each other and with PostgreSQL
+GENTLE_PACE = 50  # where each notification costs the machine twice as much
 SECONDS_UP_PER_KILL = 3.4  # on average, since every third signal is a clean stop
 
 
@@ -32,16 +33,34 @@ def parse_arguments():
     parser.add_argument("--kills", type=int, default=0, help="go on until this many SIGKILLs")
     parser.add_argument("--notifications", type=int, default=0, help="go on until this many are accepted")
     parser.add_argument("--nodes", type=int, default=1, help="run this many on a PostgreSQL of the rig's own")
+    for name, words in EXTRAS.items():
+        parser.add_argument(f"--{name}", dest="extras", action="append_const", const=name, help=words)
+    parser.add_argument("--everything", action="store_true", help="all of those that can go together")
     parser.add_argument("--break", dest="sabotage", choices=[*SABOTAGES, "all"], help="see a sabotage caught")
     parser.add_argument("--keep", action="store_true", help="keep the folder of a run that passes too")
     parser.add_argument("--check", type=Path, metavar="FOLDER", help="only check a kept folder again")
-    return parser.parse_args()
+    asked = parser.parse_args()
+    if asked.nodes > 1 and (refused := [name for name in asked.extras or () if name in ONLY_ON_SQLITE]):
+        parser.error(f"--{refused[0]} is for one node on SQLite")
+    return asked
+
+
+def choose_extras(asked):
+    possible = [name for name in EXTRAS if asked.nodes == 1 or name not in ONLY_ON_SQLITE]
+    wanted = possible if asked.everything else asked.extras or []
+    if "full-disk" in wanted:
+        machine.enter_own_mount_namespace()
+    lacks = {name: machine.what_it_lacks(name) for name in wanted}
+    for name in filter(lacks.get, wanted):
+        print(f"SKIPPED --{name}: {lacks[name]}")
+    return tuple(name for name in wanted if not lacks[name])
 
 
 def make_plan(asked):
     least = Plan(asked.seed, kills=1, stops=1, notifications=400) if asked.sabotage else Plan(asked.seed)
-    if asked.nodes > 1:
-        least = replace(least, nodes=asked.nodes, pace=PACE_ON_NODES)
+    least = replace(least, nodes=asked.nodes, extras=choose_extras(asked))
+    if least.nodes > 1 or "callbacks" in least.extras:
+        least = replace(least, pace=GENTLE_PACE)
     kills, notifications = max(asked.kills, least.kills), max(asked.notifications, least.notifications)
     is_open_ended = not (asked.kills or asked.notifications or asked.sabotage)
     seconds = asked.seconds or (USUAL_SECONDS if is_open_ended else 0)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from tests.torture.ledger import Cancel, OptOut, Request
-from tests.torture.plan import OPTIONAL, REQUIRED
+from tests.torture.plan import FALLBACK, OPTIONAL, REQUIRED
 
 MOST_AT_ONCE = 64
 BACKLOG_SECONDS = 8  # callers hold off while more than this much of their traffic waits
@@ -46,7 +46,7 @@ class Callers:
         self._spawn = spawn
         self._keys = itertools.count(1)
         self._flood_channels = itertools.cycle(["push", "push", "email"])
-        self._users = []
+        self.users = []
         self._strangers = [
             Person(None, {"email": [f"stranger{number}@example.com"]}) for number in range(20)
         ] + [Person(None, {"sms": [_phone(number)]}) for number in range(10)]
@@ -54,13 +54,14 @@ class Callers:
     async def sign_up(self):
         kinds = itertools.cycle([["fcm"], ["apns"], ["fcm", "apns"]])
         for _ in range(0, max(2 * self._plan.pace, 200), 50):
-            numbers = range(len(self._users), len(self._users) + 50)
-            self._users += await asyncio.gather(*(self._add_user(n, next(kinds)) for n in numbers))
-        self._bystander = await self._add_user(len(self._users), ["fcm", "apns"])
+            numbers = range(len(self.users), len(self.users) + 50)
+            self.users += await asyncio.gather(*(self._add_user(n, next(kinds)) for n in numbers))
+        self._bystander = await self._add_user(len(self.users), ["fcm", "apns"])
 
     async def _add_user(self, number, platforms):
         user_id, email, phone = f"user{number}", f"user{number}@example.com", _phone(100 + number)
-        await self._cluster.api("PUT", f"/users/{user_id}", {"name": user_id, "email": email, "phone": phone})
+        user = {"name": user_id, "email": email, "phone": phone, "attributes": {"number": number}}
+        await self._cluster.api("PUT", f"/users/{user_id}", user)
         tokens = [await self._add_device(user_id, platform, f"{number:060}") for platform in platforms]
         return Person(user_id, {"email": [email], "sms": [phone], "push": tokens})
 
@@ -72,6 +73,12 @@ class Callers:
     async def keep_calling(self):
         choose, room = self._plan.random("callers"), asyncio.Semaphore(MOST_AT_ONCE)
         deck = [(act, size) for act, share, size in self.ACTS for _ in range(share)]
+        deck += [
+            (act, size)
+            for extra, act, share, size in self.EXTRA_ACTS
+            if extra in self._plan.extras
+            for _ in range(share)
+        ]
         next_at = time.time()
         while True:
             choose.shuffle(deck)
@@ -141,7 +148,7 @@ class Callers:
         self.accepted += 1
 
     def _anyone(self, choose):
-        return choose.choice(self._strangers if choose.random() < 0.15 else self._users)
+        return choose.choice(self._strangers if choose.random() < 0.15 else self.users)
 
     async def _series(self, choose, person, count, category=None):
         """Messages in one line, each sent once the one before is accepted."""
@@ -197,7 +204,7 @@ class Callers:
     async def bulk(self, choose):
         """A flood, and urgent messages right behind it."""
         channel = next(self._flood_channels)
-        crowd = [user for user in self._users if user.addresses["push"][0].startswith("a")]
+        crowd = [user for user in self.users if user.addresses["push"][0].startswith("a")]
         flood = [self._draft(choose, user, [channel], "low") for user in choose.sample(crowd, 45)]
         urgent = [self._draft(choose, user, [channel], "high", REQUIRED) for user in choose.sample(crowd, 3)]
         await self._send_batch([*flood, urgent.pop()])
@@ -206,7 +213,7 @@ class Callers:
 
     async def opt_out(self, choose):
         """With messages under way and more to follow, by user id and by bare address. Undone later."""
-        user = choose.choice(self._users)
+        user = choose.choice(self.users)
         if user.is_choosing:
             return
         user.is_choosing, about = True, choose.choice(OPTIONAL)
@@ -235,6 +242,37 @@ class Callers:
             await self._cluster.api("POST", "/resubscribe" if enabled else "/unsubscribe", body)
         return asked_at, time.time()
 
+    async def digest(self, choose):
+        """Spread over about as long as a digest gathers."""
+        user = choose.choice(self.users)
+        for _ in range(4):
+            draft = self._draft(choose, user, ["push"], "normal", REQUIRED)
+            draft.body.pop("content", None)
+            draft.body |= {
+                "category": "activity",
+                "template_id": "digest",
+                "data": {"key": draft.request.key},
+            }
+            draft.request.kind = "digest"
+            await self._send(draft)
+            await asyncio.sleep(choose.choice([0, 0, 0.5, 1]))
+
+    async def fallback(self, choose):
+        draft = self._draft(
+            choose,
+            choose.choice(self.users),
+            FALLBACK,
+            "normal",
+            REQUIRED,
+            choose.choice(["plain", "plain", "refuse"]),
+        )
+        del draft.body["channels"]
+        draft.body["category"], draft.request.kind = "codes", "fallback"
+        await self._send(draft)
+
+    def take_keys(self, count):
+        return list(itertools.islice(self._keys, count))
+
     # Each with how often it is in the deck, and how many notifications it sends.
     ACTS = (
         (one, 50, 1),
@@ -248,3 +286,4 @@ class Callers:
         (bulk, 1, 48),
         (opt_out, 4, 5),
     )
+    EXTRA_ACTS = (("digests", digest, 3, 2), ("fallback", fallback, 4, 3))

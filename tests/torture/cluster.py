@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -27,6 +28,8 @@ class Node:
     def __init__(self, number, folder, sabotage, ledger):
         self.number = number
         self.url = None  # while it listens
+        self.environment = {}
+        self.pids = []
         self.is_taken = False  # by a fault, so that no other picks it
         self.log_path = folder / f"node{number}.log"
         module = ["tests.torture.sabotage", sabotage] if sabotage else ["notifyd"]
@@ -40,8 +43,14 @@ class Node:
         with self.log_path.open("ab") as log:
             self._log_read_to = log.tell()
             self._process = subprocess.Popen(
-                self._command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                self._command,
+                cwd=ROOT,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=os.environ | self.environment,
             )
+        self.pids.append(self._process.pid)
         self._started_at, self._is_ending = time.time(), False
 
     async def ready(self):
@@ -69,6 +78,24 @@ class Node:
         # While Python is still importing, SIGTERM has its default effect, and there is nothing to finish.
         if signal_name == "TERM" and code != 0 and (code != -signal.SIGTERM or self._logged_url()):
             self._ledger.add(Trouble(f"the daemon exited with {code} on SIGTERM"))
+
+    async def reload(self):
+        """Whether the config was taken; None if the node was not there to say."""
+        if not self.url or self._is_ending:
+            return None
+        endings, process = ('"event":"reloaded"', '"event":"the config was refused'), self._process
+        with self.log_path.open(errors="replace") as log:
+            log.seek(0, os.SEEK_END)
+            process.send_signal(signal.SIGHUP)
+            said, give_up_at = "", time.time() + PATIENCE
+            while not any(ending in said for ending in endings):
+                if process.poll() is not None:
+                    return None
+                if time.time() > give_up_at:
+                    raise Abort(f"the daemon had not reloaded after {PATIENCE} s")
+                await asyncio.sleep(0.02)
+                said += log.read()
+        return endings[0] in said
 
     def freeze(self):
         """It leaves the rotation, as it would a load balancer's, and callers who can do so try elsewhere."""

@@ -5,13 +5,17 @@ The rig writes it and the checker reads it; they share nothing else. Times are U
 
 import json
 import sqlite3
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cache
 
 
 @dataclass(slots=True)
 class Setup:
     nodes: int = 1
+    extras: list = field(default_factory=list)
+    retention: float | None = None
+    fallback_after: float | None = None
+    clock_step: float = 0
 
 
 @dataclass(slots=True)
@@ -49,6 +53,7 @@ class Request:
     tries: int = 1
     send_at: float | None = None
     ttl: float | None = None
+    kind: str | None = None  # campaign, digest or fallback; a fallback's targets are in its order
 
 
 @dataclass(slots=True)
@@ -56,6 +61,29 @@ class Cancel:
     key: int
     asked_at: float
     answered_at: float
+
+
+@dataclass(slots=True)
+class Campaign:
+    """As the API shows it after the drain. Each member has a Request, with one of these keys."""
+
+    first_key: int
+    last_key: int
+    status: str
+    audience: int
+    pending: int
+    counts: list  # [status, deliveries]
+    pauses: list  # [answered at, resume asked at]
+
+
+@dataclass(slots=True)
+class Callback:
+    """An event that the app took."""
+
+    event_id: str
+    delivery_id: str
+    status: str
+    at: float
 
 
 @dataclass(slots=True)
@@ -152,11 +180,12 @@ class Stall:
 
 @dataclass(slots=True)
 class Outcome:
-    """A notification as the API lists it after the drain."""
+    """A notification as the API lists it after the drain, or as the archive has it."""
 
     key: int
     notification_id: str
     deliveries: list
+    is_archived: bool = False
 
 
 @dataclass(slots=True)
@@ -168,13 +197,13 @@ class Trouble:
 
 RECORDS = (
     *(Setup, Vendor, Request, Cancel, OptOut, Call, Probe, DeadAddress, Receipt),
-    *(Life, Upset, Stall, Outcome, Trouble),
+    *(Campaign, Callback, Life, Upset, Stall, Outcome, Trouble),
 )
 
 
 @cache
 def _columns(record_type):
-    return [(field.name, field.type is list) for field in fields(record_type)]
+    return [(each.name, each.type is list) for each in fields(record_type)]
 
 
 class Ledger:
@@ -184,8 +213,9 @@ class Ledger:
         for record_type in RECORDS:
             table, names = record_type.__name__, [f'"{name}"' for name, _ in _columns(record_type)]
             self.db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(names)})")
-            if '"key"' in names:
-                self.db.execute(f"CREATE INDEX IF NOT EXISTS {table}_by_key ON {table} (key)")
+            for name in ("key", "delivery_id", "message_id"):
+                if f'"{name}"' in names:
+                    self.db.execute(f"CREATE INDEX IF NOT EXISTS {table}_by_{name} ON {table} ({name})")
 
     def add(self, record):
         values = [
@@ -201,6 +231,9 @@ class Ledger:
             for index in lists:
                 values[index] = json.loads(values[index])
             yield record_type(*values)
+
+    def remove(self, record_type, condition, *params):
+        self.db.execute(f"DELETE FROM {record_type.__name__} WHERE {condition}", params)
 
     def close(self):
         self.db.commit()

@@ -3,12 +3,13 @@
 import base64
 import json
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tests.torture.ledger import Vendor
+from tests.torture.ledger import Setup, Vendor
 
 API_KEY = "torture-0123456789abcdef0123456789abcdef"
 HOOK_KEY = b"torture-hook-key-0123456789abcde"
+HOOK_SECRET = "whsec_" + base64.b64encode(HOOK_KEY).decode()
 REQUIRED = "alerts"
 OPTIONAL = ("orders", "news")
 TEMPLATE = """
@@ -21,6 +22,27 @@ body = "Order {{ key }} {{ fate }}"
 title = "Shipped"
 body = "Order {{ key }} {{ fate }}"
 """
+DIGEST_TEMPLATE = """
+[push]
+title = "Activity"
+body = "Digest of {% for item in items %}{{ item.key }},{% endfor %} {{ items[0].key }} plain"
+"""
+FALLBACK = ("push", "sms", "email")
+FALLBACK_AFTER = 1.0
+RETENTION = 12.0  # longer than a caller goes on retrying, since a key lasts only as long as its notification
+CLOCK_STEP = 2.0
+EXTRAS = {
+    "campaigns": "campaigns that are paused and resumed",
+    "digests": "messages that are folded into digests",
+    "fallback": "messages that try one channel after another",
+    "callbacks": "an app that is told of every outcome",
+    "reload": "SIGHUP, with good configs and bad",
+    "archive": f"a retention of {RETENTION:g} s",
+    "full-disk": "a small tmpfs that fills up",
+    "failing-syncs": "spells in which every fsync fails",
+    "clock-steps": f"the daemon's clock jumps by {CLOCK_STEP:g} s, both ways",
+}
+ONLY_ON_SQLITE = ("archive", "full-disk", "failing-syncs", "clock-steps")
 
 
 @dataclass(frozen=True)
@@ -35,6 +57,11 @@ class Plan:
     pace: int = 100  # notifications a second while the daemon is up
     sabotage: str | None = None
     nodes: int = 1
+    extras: tuple = ()
+
+    def setup(self):
+        retention = RETENTION if "archive" in self.extras else None
+        return Setup(self.nodes, list(self.extras), retention, FALLBACK_AFTER, CLOCK_STEP)
 
     def random(self, purpose):
         """Each part has its own, so that its choices do not depend on the others' timing."""
@@ -53,15 +80,17 @@ class Plan:
         ]
 
 
-def write_config(folder, plan, ports, node, database=None):
+def write_config(folder, plan, ports, node, database=None, edition=0):
     """Port 0: the system picks one at each start, which no other program can have taken meanwhile."""
-    vendors = plan.vendors()
+    # Each edition differs from the last by a hair, so that a reload has to replace every provider.
+    vendors = [replace(each, timeout=each.timeout + edition % 2 / 1000) for each in plan.vendors()]
     tables = {
         "server": {
             "listen": "127.0.0.1:0",
             "public_url": "https://example.com/notify",
             "data_dir": f"data{node}",
             "database": database,
+            "retention": plan.setup().retention,
             "templates_dir": "templates",
         },
         "[api_keys]": {"name": "torture", "key": API_KEY, "scopes": ["admin"]},
@@ -70,6 +99,11 @@ def write_config(folder, plan, ports, node, database=None):
         f"categories.{REQUIRED}": {"required": True},
         **{f"categories.{name}": {} for name in OPTIONAL},
     }
+    tables["categories.activity"] = {"required": True, "digest": 1.0}
+    tables["categories.codes"] = {"required": True, "fallback": FALLBACK, "fallback_after": FALLBACK_AFTER}
+    if "callbacks" in plan.extras:
+        url = f"http://127.0.0.1:{ports['app']}/events"
+        tables["[callbacks]"] = {"url": url, "secret": HOOK_SECRET, "events": ["delivery.*"]}
     for vendor in vendors:
         tables[f"providers.{vendor.name}"] = _provider_table(vendor, ports[vendor.name], node)
         channel = tables.setdefault(f"channels.{vendor.channel}", {"providers": []})
@@ -79,9 +113,20 @@ def write_config(folder, plan, ports, node, database=None):
     for name, table in tables.items():
         lines.append(f"\n[{name}]")
         lines += [f"{key} = {json.dumps(value)}" for key, value in table.items() if value is not None]
-    (folder / "templates").mkdir(exist_ok=True)
+    write_whole(folder / f"node{node}.toml", "\n".join(lines) + "\n")
+
+
+def write_templates(folder):
+    (folder / "templates").mkdir()
     (folder / "templates" / "order.toml").write_text(TEMPLATE)
-    (folder / f"node{node}.toml").write_text("\n".join(lines) + "\n")
+    (folder / "templates" / "digest.toml").write_text(DIGEST_TEMPLATE)
+
+
+def write_whole(path, text):
+    """The daemon may be reading it."""
+    draft = path.with_suffix(".new")
+    draft.write_text(text)
+    draft.replace(path)
 
 
 def _provider_table(vendor, port, node):
@@ -105,6 +150,6 @@ def _provider_table(vendor, port, node):
         "id_path": "ref",
         "dead_statuses": [410],
         "platforms": vendor.platform and [vendor.platform],
-        "webhook_secret": "whsec_" + base64.b64encode(HOOK_KEY).decode(),
+        "webhook_secret": HOOK_SECRET,
         **limits,
     }

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import hmac
 import itertools
+import json
 import re
 import time
 from collections import Counter
@@ -12,7 +13,7 @@ from functools import partial
 
 from aiohttp import web
 
-from tests.torture.ledger import Call, DeadAddress, Probe, Receipt
+from tests.torture.ledger import Call, Callback, DeadAddress, Probe, Receipt, Trouble
 from tests.torture.plan import HOOK_KEY
 
 # What a provider can do with a message: whether it takes it, what it answers, and whether it hangs first.
@@ -151,11 +152,7 @@ class Gateway(Provider):
     STATUSES = {"accepted": 200, "failed": 503, "throttled": 429, "refused": 422, "dead": 410}  # noqa: RUF012
 
     async def start(self):
-        app = web.Application()
-        app.add_routes([web.post("/send/{node}", self._send), web.get("/probe", self._probe)])
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
+        self._runner = await _serve_http(web.post("/send/{node}", self._send), web.get("/probe", self._probe))
         return self._runner.addresses[0][1]
 
     async def close(self):
@@ -200,7 +197,48 @@ class Gateway(Provider):
         self._ledger.add(Receipt(call.key, call.ref, event_id, status, by_ref, asked_at, time.time()))
 
 
-def _sign(event_id, body):
-    now = str(int(time.time()))
+class App:
+    """The operator's own, which takes callbacks. It fails the first try of some."""
+
+    def __init__(self, plan, ledger):
+        self._random = plan.random("app")
+        self._ledger = ledger
+        self._failed_once = set()
+
+    async def start(self):
+        self._runner = await _serve_http(web.post("/events", self._take))
+        return self._runner.addresses[0][1]
+
+    async def close(self):
+        await self._runner.cleanup()
+
+    async def _take(self, request):
+        try:
+            body = await request.read()
+        except ConnectionError:
+            return web.Response(status=500)  # goes nowhere
+        event_id, said = request.headers["webhook-id"], json.loads(body)["data"]
+        signed = _sign(event_id, body, request.headers["webhook-timestamp"])
+        if request.headers["webhook-signature"] != signed["webhook-signature"]:
+            self._ledger.add(Trouble(f"the callback {event_id} has a wrong signature"))
+        if event_id not in self._failed_once and self._random.random() < 0.05:
+            self._failed_once.add(event_id)
+            return web.Response(status=500)
+        self._failed_once.discard(event_id)
+        self._ledger.add(Callback(event_id, said["delivery_id"], said["status"], time.time()))
+        return web.Response()
+
+
+async def _serve_http(*routes):
+    app = web.Application()
+    app.add_routes(routes)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
+    return runner
+
+
+def _sign(event_id, body, now=None):
+    now = now or str(int(time.time()))
     signature = base64.b64encode(hmac.digest(HOOK_KEY, f"{event_id}.{now}.".encode() + body, "sha256"))
     return {"webhook-id": event_id, "webhook-timestamp": now, "webhook-signature": f"v1,{signature.decode()}"}

@@ -4,15 +4,18 @@ import asyncio
 import itertools
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from tests.torture.callers import Callers
+from tests.torture.campaigns import Campaigns
 from tests.torture.cluster import Cluster
 from tests.torture.faults import SPELLS, Signals, bring_weather
-from tests.torture.ledger import Outcome, Setup, Trouble
-from tests.torture.plan import write_config
-from tests.torture.providers import Gateway, Relay
+from tests.torture.ledger import Outcome, Trouble
+from tests.torture.machine import Machine
+from tests.torture.plan import write_config, write_templates
+from tests.torture.providers import App, Gateway, Relay
 from tests.torture.stores import PostgresStore, SqliteStore
-from tests.torture.upsets import Upsets
+from tests.torture.upsets import Upsets, keep_reloading
 
 STUCK_AFTER = 120  # rounds of the drain, at least 0.25 s each, in which the backlog reaches no new low
 OVERTIME = 60  # seconds past the plan, to reach what a slow machine or bad luck has left out
@@ -29,7 +32,7 @@ class Rig:
     async def run(self):
         plan, ledger = self._plan, self._ledger
         async with AsyncExitStack() as stack:
-            ledger.add(Setup(plan.nodes))
+            ledger.add(plan.setup())
             store = stack.enter_context((PostgresStore if plan.nodes > 1 else SqliteStore)(self._folder))
             self._cluster = cluster = Cluster(plan, self._folder, ledger)
             self._providers, ports = [], {}
@@ -39,11 +42,17 @@ class Rig:
                 ports[vendor.name] = await provider.start()
                 stack.push_async_callback(provider.close)
                 ledger.add(vendor)
+            ports["app"] = await (app := App(plan, ledger)).start()
+            stack.push_async_callback(app.close)
+            machine = stack.enter_context(Machine(plan, self._folder, cluster.nodes[0]))
             stack.push_async_callback(cluster.close)
+            write_templates(self._folder)
+            self._write_config = partial(write_config, self._folder, plan, ports, database=store.url)
             for node in cluster.nodes:
-                write_config(self._folder, plan, ports, node.number, store.url)
-            self._upsets = Upsets(plan, ledger, cluster, self._providers, store)
+                self._write_config(node.number)
+            self._upsets = Upsets(plan, ledger, cluster, self._providers, store, machine)
             self._callers = Callers(plan, ledger, cluster, self._spawn)
+            self._campaigns = Campaigns(plan, ledger, cluster, self._callers, self._spawn)
 
             async with asyncio.TaskGroup() as self._tasks:
                 for node in cluster.nodes:
@@ -57,6 +66,8 @@ class Rig:
                 await self._collect()
                 for node in cluster.nodes:
                     await node.end("TERM")
+            if "archive" in plan.extras:
+                self._collect_archive(store)
             cluster.inspect_logs()
             for words in store.damage():
                 ledger.add(Trouble(words))
@@ -97,10 +108,14 @@ class Rig:
             bring_weather(list(providers), plan.random(channel))
             for channel, providers in itertools.groupby(faulty, lambda provider: provider.vendor.channel)
         ]
-        async with self._meanwhile(self._callers.keep_calling(), self._show_progress(signals), *weather):
-            upsetting = self._tasks.create_task(self._upsets.keep_upsetting())
+        works = [self._callers.keep_calling(), self._show_progress(signals), *weather]
+        if "campaigns" in plan.extras:
+            works.append(self._campaigns.keep_starting())
+        if "reload" in plan.extras:
+            works.append(keep_reloading(plan, self._ledger, self._cluster, self._write_config, self._folder))
+        async with self._meanwhile(*works):
+            upsetting = self._tasks.create_task(self._upsets.keep_upsetting(is_enough))
             await signals.keep_signalling(is_enough)
-            self._upsets.is_over = True
             await upsetting
 
     async def _show_progress(self, signals):
@@ -111,13 +126,19 @@ class Rig:
     async def _drain(self):
         """Gives up on a queue that has stopped shrinking; the checker then names what is stuck."""
         await self._finish_errands()
+        await self._wait_for_the_queue(may_trickle=True)
+        await self._finish_errands()
+        await self._wait_for_the_queue(may_trickle=False)  # the last receipts lead to callbacks
+
+    async def _wait_for_the_queue(self, may_trickle):
         lowest, rounds = float("inf"), 0
-        while (backlog := await self._cluster.backlog()) and rounds < STUCK_AFTER:
+        while rounds < STUCK_AFTER and (
+            backlog := await self._campaigns.backlog() + await self._cluster.backlog()
+        ):
             lowest, rounds = (backlog, 0) if backlog < lowest else (lowest, rounds + 1)
-            if rounds:
+            if rounds and may_trickle:
                 await self._callers.trickle()
             await asyncio.sleep(0.25 + 0.01 * rounds)  # ever longer, so that a slow machine gets ahead
-        await self._finish_errands()
 
     async def _finish_errands(self):
         if self._errands:  # those under way now, and then the receipts that they lead to
@@ -126,15 +147,36 @@ class Rig:
             await asyncio.wait(self._errands)
 
     async def _collect(self):
+        await self._campaigns.collect()
         query = ""
         while query is not None:
             page = await self._cluster.api("GET", f"/notifications?limit=500{query}")
             for shown in page["notifications"]:
-                deliveries = [_slim(delivery) for delivery in shown["deliveries"]]
-                self._ledger.add(Outcome(int(shown["idempotency_key"]), shown["notification_id"], deliveries))
+                self._add_outcome(shown)
             query = page["next"] and f"&cursor={page['next']}"
+
+    def _collect_archive(self, store):
+        """Archiving went on while the API was read, so what counts is where each notification is now."""
+        stored = store.notification_ids()
+        for key, name in self._ledger.db.execute("SELECT key, notification_id FROM Outcome").fetchall():
+            if name not in stored:
+                self._ledger.remove(Outcome, "key = ? AND notification_id = ?", key, name)
+        for shown, is_in_newest_file in store.archive():
+            # The stop may have come between writing that file and removing its rows. The next start sees to it.
+            if not (is_in_newest_file and shown["notification_id"] in stored):
+                self._add_outcome(shown, is_archived=True)
+
+    def _add_outcome(self, shown, is_archived=False):
+        """Callbacks and digests are notifications too, but no caller's."""
+        if key := shown["idempotency_key"] or self._campaigns.key_of(shown):
+            deliveries = [_slim(delivery) for delivery in shown["deliveries"]]
+            for delivery in deliveries if is_archived else ():
+                delivery["history"].insert(0, {"at": shown["created_at"], "event": "accepted"})
+            self._ledger.add(Outcome(int(key), shown["notification_id"], deliveries, is_archived))
+        elif shown["category"] != "activity" and not shown["category"].startswith("delivery."):
+            self._ledger.add(Trouble(f"no caller asked for {shown['notification_id']}"))
 
 
 def _slim(delivery):
     history = [{name: said for name, said in event.items() if said} for event in delivery["history"]]
-    return {**{name: delivery[name] for name in KEPT_OF_DELIVERY}, "history": history}
+    return {**{name: delivery.get(name) for name in KEPT_OF_DELIVERY}, "history": history}

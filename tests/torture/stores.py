@@ -1,5 +1,7 @@
 """Where the daemon keeps its data, and whether that is sound once it has stopped."""
 
+import gzip
+import json
 import shutil
 import sqlite3
 from contextlib import AbstractContextManager, closing
@@ -24,6 +26,17 @@ class SqliteStore(AbstractContextManager):
 
     def __exit__(self, *error):
         pass
+
+    def notification_ids(self):
+        with closing(sqlite3.connect(self.data / "notifyd.db")) as db:
+            return {each for (each,) in db.execute("SELECT id FROM notifications")}
+
+    def archive(self):
+        """Each notification in it, and whether its file is the newest."""
+        files = sorted((self.data / "archive").glob("*.jsonl.gz"), key=lambda path: path.stat().st_mtime)
+        for path in files:
+            with gzip.open(path) as lines:
+                yield from ((json.loads(line), path == files[-1]) for line in lines)
 
     def damage(self):
         with closing(sqlite3.connect(self.data / "notifyd.db")) as db:

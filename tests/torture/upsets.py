@@ -1,11 +1,13 @@
-"""What goes wrong around the daemon, one thing at a time: its machine freezes, or its store fails."""
+"""What goes wrong around the daemon, one thing at a time: a freeze, a failing store or disk, a clock that jumps."""
 
 import asyncio
+import itertools
 import time
 from contextlib import asynccontextmanager
 
 from tests.torture.faults import take_node, wait_for_a_call
-from tests.torture.ledger import Upset
+from tests.torture.ledger import Trouble, Upset
+from tests.torture.plan import CLOCK_STEP, write_whole
 
 LEASE = 15
 HEARTBEAT = 2
@@ -13,23 +15,29 @@ LONGEST_SAFE_PAUSE = 0.6  # well within the providers' timeout
 
 
 class Upsets:
-    def __init__(self, plan, ledger, cluster, providers, store):
-        self.is_over = False
+    def __init__(self, plan, ledger, cluster, providers, store, machine):
         self._ledger = ledger
         self._cluster = cluster
         self._providers = providers
         self._store = store
+        self._machine = machine
         self._random = plan.random("upsets")
-        self._kinds = [self.restart, self.freeze, self.crash, self.outage] if plan.nodes > 1 else []
+        self._kinds = [self.restart, self.outage, self.freeze, self.crash] if plan.nodes > 1 else []
+        for extra, kinds in {
+            "full-disk": [self.nearly_full_disk, self.full_disk],
+            "failing-syncs": [self.failing_syncs],
+            "clock-steps": [self.clock_ahead, self.clock_behind],
+        }.items():
+            self._kinds += kinds if extra in plan.extras else []
         self.has_dealt_all = not self._kinds
 
-    async def keep_upsetting(self):
-        """Returns with all well, once `is_over` is set."""
+    async def keep_upsetting(self, is_enough):
+        """Returns with all well."""
         while self._kinds:
             for kind in self._kinds:
-                await asyncio.sleep(self._random.uniform(3, 5))
-                if self.is_over:
+                if is_enough():
                     return
+                await asyncio.sleep(self._random.uniform(2, 5))
                 await kind()
             self.has_dealt_all = True
             self._random.shuffle(self._kinds)
@@ -69,3 +77,55 @@ class Upsets:
             async with self._recorded(kind):
                 await asyncio.sleep(seconds)
             await asyncio.to_thread(self._store.server.start)
+
+    async def nearly_full_disk(self):
+        """Too full for intake, but not for sending."""
+        await self._spoil_store("nearly full disk", self._machine.disk.filled(leaving=0.12))
+
+    async def full_disk(self):
+        await self._spoil_store("full disk", self._machine.disk.filled(leaving=0))
+
+    async def failing_syncs(self):
+        await self._spoil_store("sync failure", self._machine.syncs.failing())
+
+    async def _spoil_store(self, kind, spoiling):
+        async with self._cluster.all_is_well:
+            await wait_for_a_call(self._providers, self._cluster.nodes[0])
+            with spoiling:
+                async with self._recorded(kind):
+                    await asyncio.sleep(self._random.uniform(1, 2))
+
+    async def clock_ahead(self):
+        await self._step_clock("clock ahead", CLOCK_STEP)
+
+    async def clock_behind(self):
+        await self._step_clock("clock behind", -CLOCK_STEP)
+
+    async def _step_clock(self, kind, seconds):
+        """And back again, so that the history's times can be held against the rig's the rest of the time."""
+        async with self._cluster.all_is_well, self._recorded(kind):
+            with self._machine.clock.off_by(seconds):
+                await asyncio.sleep(1.5)
+
+
+async def keep_reloading(plan, ledger, cluster, write_config, folder):
+    choose = plan.random("reloads")
+    for edition in itertools.count(1):
+        await asyncio.sleep(choose.uniform(0.5, 2))
+        node, is_good = choose.choice(cluster.nodes), edition % 4 != 0
+        async with cluster.all_is_well:
+            if node.is_taken:
+                continue
+            start = time.time()
+            try:
+                if is_good:
+                    write_config(node.number, edition=edition)
+                else:
+                    write_whole(folder / f"node{node.number}.toml", "[server]\nlisten = 7\n")
+                was_taken = await node.reload()
+            finally:
+                write_config(node.number, edition=edition)
+        if was_taken == is_good:
+            ledger.add(Upset("reload" if is_good else "refused reload", start, time.time(), node.number))
+        elif was_taken is not None:
+            ledger.add(Trouble("a good config was refused" if is_good else "a bad config was taken"))

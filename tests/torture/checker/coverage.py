@@ -33,10 +33,22 @@ NEEDED_ON_NODES = (
     "requests refused in a database crash",
     "requests refused in a database outage",
 )
+NEEDED_FOR_EXTRAS = {
+    "campaigns": ("campaigns", "messages held by a pause"),
+    "digests": ("messages that joined a digest",),
+    "fallback": ("fallback steps taken", "fallback steps not needed"),
+    "callbacks": ("callbacks",),
+    "reload": ("reloads", "refused reloads"),
+    "archive": ("archived notifications",),
+    "full-disk": ("requests refused in a nearly full disk", "requests refused in a full disk"),
+    "failing-syncs": ("requests refused in a sync failure",),
+    "clock-steps": ("requests stamped by a clock ahead", "requests stamped by a clock behind"),
+}
 
 
 def needed_for(setup):
-    return (*NEEDED, *(NEEDED_ON_NODES if setup.nodes > 1 else ()))
+    for_extras = (name for extra in setup.extras for name in NEEDED_FOR_EXTRAS[extra])
+    return (*NEEDED, *(NEEDED_ON_NODES if setup.nodes > 1 else ()), *for_extras)
 
 
 def shown_by(story, world):
@@ -63,6 +75,11 @@ def shown_by(story, world):
             for each in world.store_faults
         ),
         "deliveries that changed node": len({call.node for call in calls}) > 1,
+        "messages held by a pause": ("queued", "campaign_paused") in events,
+        "fallback steps taken": calls and ("queued", "fallback") in events,
+        "fallback steps not needed": story.reason == "not_needed",
+        "requests stamped by a clock ahead": story.history[0].at > story.request.answered_at + 1,
+        "requests stamped by a clock behind": story.history[0].at < story.request.asked_at - 1,
         "repeats": sum(call.is_taken for call in calls) > 1,
         "requests sent twice": story.request.tries > 1,
         "waiting messages stopped by an opt-out": was_waiting

@@ -1,5 +1,6 @@
 """The promises that can be judged from one delivery's story. Each check yields what it finds wrong."""
 
+import math
 from collections import Counter
 from itertools import pairwise
 
@@ -15,11 +16,13 @@ LONG_HISTORY = 100  # events; a shorter one has to be whole
 CHECKS = []
 
 
-def guards(promise, needs_whole_history=False):
+def guards(promise, needs_whole_history=False, needs_true_times=False):
     def register(check):
-        CHECKS.append(
-            (promise, lambda story, world: () if needs_whole_history and story.gap else check(story, world))
-        )
+        def where_possible(story, world):
+            is_unfit = (needs_whole_history and story.gap) or (needs_true_times and story.is_blurred)
+            return () if is_unfit else check(story, world)
+
+        CHECKS.append((promise, where_possible))
         return check
 
     return register
@@ -49,6 +52,9 @@ def _is_borne_out(story, world):
             return is_dead or any(receipt.status == "undelivered" for receipt in story.receipts)
         case "expired":
             return request.ttl and ended_at >= (request.send_at or request.asked_at) + request.ttl
+        case "cancelled" if story.reason == "not_needed":
+            confirmed = (receipt for other in story.siblings for receipt in other.receipts)
+            return any(each.status == "delivered" and each.asked_at <= ended_at for each in confirmed)
         case "cancelled":
             return story.cancel and story.cancel.asked_at <= ended_at
     return is_dead or any(
@@ -61,7 +67,7 @@ def goes_out_as_asked(story, world):
     request = story.request
     for call in story.calls:
         claimed_at = call.claimed_at - story.slack
-        if call.text != request.text:
+        if call.text != request.text and request.kind != "digest":
             yield f"reached {call.provider} as {call.text!r}"
         if call.at + story.slack < (request.send_at or 0):
             yield f"reached {call.provider} {request.send_at - call.at:.3f} s before its send_at"
@@ -105,6 +111,8 @@ def repeats_are_bounded(story, world):
         for attempt in _failures(story)
         if attempt.call and attempt.call.fault in ("mute", "drop") and _probe_surely_passed(attempt, world)
     ]
+    if story.attempts_used is None:
+        return
     if len(unanswered) > story.attempts_used:
         yield f"was taken without an answer {len(unanswered)} times, yet used {story.attempts_used} attempts"
     if story.attempts and story.attempts_used > world.vendors[story.attempts[0].provider].max_attempts:
@@ -114,6 +122,8 @@ def repeats_are_bounded(story, world):
 def _probe_surely_passed(attempt, world):
     timeout, start, end = world.vendors[attempt.provider].timeout, attempt.at, attempt.result.at
     has_stalled = end - start + timeout - world.running(start - timeout, end) > ROUNDING
+    if any(start <= reload.end and reload.start <= end for reload in world.reloads):  # which calls probes off
+        return False
     return not has_stalled and not count_between(world.failed_probes[attempt.provider], start - timeout, end)
 
 
@@ -144,7 +154,7 @@ def is_called_at_once_after_the_claim(story, world):
             yield f"reached {call.provider} {call.at - call.claimed_at:.1f} s after its claim"
 
 
-@guards(6, needs_whole_history=True)
+@guards(6, needs_whole_history=True, needs_true_times=True)
 def pays_nothing_for_an_outage(story, world):
     own_faults = _count_own_faults(story, world)
     is_refused = any(call.answer == "refused" for call in story.calls)
@@ -152,7 +162,7 @@ def pays_nothing_for_an_outage(story, world):
     most = min(vendor.max_attempts for vendor in world.vendors.values())
     if story.status == "dlq" and not (is_refused or own_faults >= most or crashes >= CRASHES_TO_POISON):
         yield f"is in dlq ({story.reason}), though its provider was not to blame for only {own_faults} failures"
-    elif story.attempts_used > own_faults:
+    elif (story.attempts_used or 0) > own_faults:
         yield f"used {story.attempts_used} attempts, though its provider was not to blame for only {own_faults}"
 
 
@@ -177,7 +187,7 @@ def ends_at_the_furthest_receipt(story, world):
     for before, after in pairwise(steps):
         if before in ENDED and _rung(after) <= _rung(before):
             yield f"moved from {before} to {after}"
-    for receipt in _sure_receipts(story):
+    for receipt in _sure_receipts(story, world):
         if _rung(story.status) < _rung(REPORTED[receipt.status]):
             yield f"is {story.status} after the receipt {receipt.status}"
         if not receipt.by_ref and any(each.at - story.slack > receipt.answered_at for each in story.attempts):
@@ -188,13 +198,18 @@ def _rung(status):
     return LADDER.index(status) if status in LADDER else -1
 
 
-def _sure_receipts(story):
+def _sure_receipts(story, world):
     """One that names the provider's id means nothing to a daemon that never got the answer with that id."""
     known = {call.ref for call in story.calls if call.is_known}
-    return [receipt for receipt in story.receipts if not receipt.by_ref or receipt.ref in known]
+    archived_at = story.ended_at + (world.setup.retention or math.inf) - story.slack
+    return [
+        receipt
+        for receipt in story.receipts
+        if (not receipt.by_ref or receipt.ref in known) and receipt.answered_at < archived_at
+    ]
 
 
-@guards(9, needs_whole_history=True)
+@guards(9, needs_whole_history=True, needs_true_times=True)
 def history_has_every_call(story, world):
     if story.attempts_counted != len(story.attempts):
         yield f"counts {story.attempts_counted} attempts, and its history has {len(story.attempts)}"
@@ -218,7 +233,7 @@ def history_has_every_call(story, world):
                 yield f"has {result.reason} in its history where {call.provider} answered {call.answer}"
 
 
-@guards(9, needs_whole_history=True)
+@guards(9, needs_whole_history=True, needs_true_times=True)
 def history_has_every_wait_and_failover(story, world):
     for attempt in story.attempts:
         said = {event.event for event in attempt.lead_up}
@@ -239,11 +254,15 @@ def history_has_every_receipt_and_the_end(story, world):
         return Counter({receipt.event_id: receipt.status for receipt in receipts}.values())
 
     noted = Counter(event.reason for event in story.history if event.event == "receipt")
-    if not by_status(_sure_receipts(story)) <= noted <= by_status(story.receipts):
+    if not by_status(_sure_receipts(story, world)) <= noted <= by_status(story.receipts):
         yield f"has the receipts {dict(noted)} in its history, and got {dict(by_status(story.receipts))}"
     if story.gap and len(story.history) < LONG_HISTORY:
         yield f"has events left out of a history of {len(story.history)}"
-    if story.status == "expired" and not story.attempts and "waited" not in {e.event for e in story.history}:
+    if (
+        story.status == "expired"
+        and not (story.attempts or story.is_blurred)
+        and "waited" not in {e.event for e in story.history}
+    ):
         waited = story.ended_at - story.due[1]
         if waited > NOTABLE_WAIT:
             yield f"expired after {waited:.1f} s, and its history does not say what it waited for"

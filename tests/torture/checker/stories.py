@@ -8,6 +8,7 @@ from tests.torture import ledger as records
 from tests.torture.checker.world import GRACE
 
 ENDED = ("sent", "delivered", "failed", "dlq", "suppressed", "expired", "cancelled")
+RELEASES = (None, "digest", "fallback")
 
 
 @dataclass(slots=True)
@@ -51,7 +52,7 @@ class Story:
     status: str
     reason: str | None
     attempts_counted: int
-    attempts_used: int
+    attempts_used: int | None  # the archive does not say
     history: list
     calls: list
     receipts: list
@@ -59,6 +60,8 @@ class Story:
     opt_outs: list
     slack: float  # how far the times in its history may be from the rig's
     attempts: list = field(default_factory=list)
+    siblings: list = field(default_factory=list)  # the notification's other deliveries
+    is_blurred: bool = False  # the daemon's clock was wrong, so calls cannot be matched to attempts
     gap: tuple | None = None  # the stretch of time that a very long history leaves out
 
     @property
@@ -68,8 +71,15 @@ class Story:
     @property
     def due(self):
         """The earliest and the latest time at which it can have joined its line."""
-        request = self.request
-        return max(request.asked_at, request.send_at or 0), max(request.answered_at, request.send_at or 0)
+        request, blur = self.request, self.slack * self.is_blurred
+        if request.kind:  # only the daemon knows when it was let go
+            planned = (
+                event.until for event in self.history if event.event == "queued" and event.reason in RELEASES
+            )
+            made_at = self.history[0].at
+            return max(request.asked_at, made_at - self.slack), max([made_at, *planned]) + self.slack
+        send_at = request.send_at or 0
+        return max(request.asked_at, send_at - blur), max(request.answered_at, send_at + blur)
 
     @property
     def line(self):
@@ -84,6 +94,13 @@ def calls_of(request, ledger):
 
 
 def stories_of(request, outcome, calls, ledger, world):
+    stories = list(_each_story(request, outcome, calls, ledger, world))
+    for story in stories:
+        story.siblings = [other for other in stories if other is not story]
+    return stories
+
+
+def _each_story(request, outcome, calls, ledger, world):
     receipts = list(ledger.read(records.Receipt, "key = ?", request.key))
     cancel = next(ledger.read(records.Cancel, "key = ?", request.key), None)
     for shown in outcome.deliveries:
@@ -101,14 +118,18 @@ def stories_of(request, outcome, calls, ledger, world):
             world.opt_outs_against(request, shown["channel"], shown["address"]),
             world.slack,
         )
+        times = [event.at for event in story.history] + [call.at for call in own_calls]
+        if world.is_blurred(min(times), max(times)):
+            story.is_blurred, story.slack = True, world.slack + world.setup.clock_step
         _find_attempts(story)
         _match_calls(story, world)
         yield story
 
 
 def _read_event(shown):
-    at, until = (
-        shown.get(name) and datetime.fromisoformat(shown[name]).timestamp() for name in ("at", "until")
+    at, until = (  # the archive has `until` in Unix seconds
+        datetime.fromisoformat(when).timestamp() if isinstance(when, str) else when
+        for when in (shown["at"], shown.get("until"))
     )
     return Event(at, shown["event"], shown.get("reason"), shown.get("provider"), until)
 
@@ -137,7 +158,7 @@ def _match_calls(story, world):
     _match_late_calls(story, world)
     for call in reversed(story.calls):
         is_left_out = story.gap and story.gap[0] < call.at < story.gap[1]
-        for attempt in () if is_left_out or call.is_late else reversed(story.attempts):
+        for attempt in () if is_left_out or call.is_late or story.is_blurred else reversed(story.attempts):
             if not attempt.call and attempt.provider == call.provider and attempt.at <= call.at + story.slack:
                 attempt.call, call.attempt = call, attempt
                 break

@@ -38,7 +38,7 @@ class Together:
         db.execute("DROP TABLE IF EXISTS temp.trips")
         db.execute(
             "CREATE TEMP TABLE trips"
-            " (id, line, address, provider, node, is_high, claimed_at, at, heard_at, due_from, due_to)"
+            " (id, line, address, provider, node, is_high, claimed_at, at, heard_at, due_from, due_to, is_placed)"
         )
 
     def add(self, story):
@@ -48,15 +48,15 @@ class Together:
             heard_at = call.answered_at if result and result.reason == "accepted" else None
             who = (story.id, story.line, story.address, call.provider, call.node, is_high)
             self._db.execute(
-                "INSERT INTO trips VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (*who, call.claimed_at - story.slack, call.at, heard_at, *story.due),
+                "INSERT INTO trips VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (*who, call.claimed_at - story.slack, call.at, heard_at, *story.due, not story.is_blurred),
             )
         if story.reason == "dead_address":
-            self._known_dead.setdefault(story.address, story.ended_at)
+            self._known_dead.setdefault(story.address, story.ended_at + story.slack * story.is_blurred)
         if is_high:
             self._urgent_ends[story.line].append(story.ended_at)
         ready_at, is_suspect = story.due[1], False
-        for attempt in story.attempts:
+        for attempt in () if story.is_blurred else story.attempts:
             if is_high and ready_at and self._world.vendors[attempt.provider].is_steady:
                 self._urgent.append(
                     (story.line, story.id, attempt.provider, ready_at, attempt.at, is_suspect)
@@ -96,11 +96,13 @@ class Together:
 
     def _lines_keep_their_order(self, seen):
         line_now = None
-        query = "SELECT line, id, provider, claimed_at, at, due_from, due_to FROM trips ORDER BY line, at"
-        for line, name, provider, claimed_at, at, due_from, due_to in self._db.execute(query):
+        query = "SELECT line, id, provider, claimed_at, at, due_from, due_to, is_placed FROM trips ORDER BY line, at"
+        for line, name, provider, claimed_at, at, due_from, due_to, is_placed in self._db.execute(query):
             if line != line_now:
                 line_now, latest_due, latest, last_name, last_at = line, 0, None, None, 0
-            was_given_up = at - claimed_at > self._world.vendors[provider].timeout  # and read only then
+            was_given_up = (
+                is_placed and at - claimed_at > self._world.vendors[provider].timeout
+            )  # and read only then
             if due_to < latest_due and not was_given_up:
                 yield f"{name} reached {provider} after {latest}, which was behind it in the line {line}"
             seen["messages that queued behind the recipient's last"] += name != last_name and due_to < last_at

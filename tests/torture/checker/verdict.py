@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from tests.torture.checker import coverage
+from tests.torture.checker import coverage, features
 from tests.torture.checker.each import CHECKS
 from tests.torture.checker.stories import calls_of, stories_of
 from tests.torture.checker.together import Together
@@ -23,6 +23,7 @@ PROMISES = {
 }
 CONDUCT = "log, exits and database"
 EXAMPLES = 3
+NOTICED_WITHIN = 0.05  # the daemon does not look at the disk for every request
 
 
 @dataclass
@@ -80,7 +81,16 @@ def judge(ledger):
         verdict.totals.update(notifications=1, calls=len(calls))
         for promise, words in _check_request(request, outcomes, calls, world):
             verdict.blame(promise, f"key {request.key} {words}")
+        verdict.seen["archived notifications"] += any(outcome.is_archived for outcome in outcomes)
+        if request.kind == "digest" and outcomes:
+            for words in features.digest_holds_its_items(request, outcomes[0], ledger):
+                verdict.blame(1, f"key {request.key} {words}")
+            if not calls:  # a digest's story is told under its first item
+                verdict.seen["messages that joined a digest"] += 1
+                continue
         for story in stories_of(request, outcomes[0], calls, ledger, world) if outcomes else ():
+            for promise, words in features.check(story, world, ledger, verdict.seen):
+                verdict.blame(promise, f"{story.id} (key {request.key}) {words}")
             for promise, check in CHECKS:
                 for words in check(story, world):
                     verdict.blame(promise, f"{story.id} (key {request.key}) {words}")
@@ -92,9 +102,13 @@ def judge(ledger):
     for record_type in (Call, Outcome):
         for stray in ledger.read(record_type, "key NOT IN (SELECT key FROM Request)"):
             verdict.blame(2, f"no caller asked for {stray}")
+    for words in features.campaigns_add_up(ledger, verdict.seen):
+        verdict.blame(9, words)
+    verdict.seen.update(f"{upset.kind}s" for upset in world.upsets)
     for upset in world.store_faults:
         verdict.seen[f"requests refused in a {upset.kind}"] += upset.refusals
-        for request in ledger.read(Request, "asked_at > ? AND answered_at < ?", upset.start, upset.end):
+        start = upset.start + NOTICED_WITHIN
+        for request in ledger.read(Request, "asked_at > ? AND answered_at < ?", start, upset.end):
             verdict.blame(1, f"key {request.key} was accepted in the midst of a {upset.kind}")
     for trouble in ledger.read(Trouble):
         verdict.blame(CONDUCT, trouble.words)
@@ -106,10 +120,12 @@ def judge(ledger):
 def _check_request(request, outcomes, calls, world):
     ids = {*request.notification_ids, *(outcome.notification_id for outcome in outcomes)}
     if not outcomes:
-        yield 1, f"was accepted as {request.notification_ids[0]}, and is gone"
+        yield 1, f"was accepted as {request.notification_ids}, and is gone"
         return
     if len(ids) > 1:
         yield 2, f"became several notifications: {sorted(ids)}"
+    elif len(outcomes) > 1:
+        yield 2, f"is kept {len(outcomes)} times, in the archive and the database together"
     deliveries = outcomes[0].deliveries
     addresses = Counter(delivery["address"] for delivery in deliveries)
     for channel, address in request.targets:

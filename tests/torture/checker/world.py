@@ -4,14 +4,22 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 
-from tests.torture.ledger import OptOut, Setup, Stall, Upset, Vendor
+from tests.torture.ledger import Campaign, OptOut, Setup, Stall, Upset, Vendor
 
 ROUNDING = 0.002  # the API gives times to the millisecond
 CLOCKS_DIFFER = 0.025  # nodes set theirs by the database's, which takes a while to answer
 RESERVED_FOR = 7.0  # until other nodes pick up what a dead one was about to claim
 RECOVERY = 3.0  # until everything that the store refused has been tried again
 GRACE = 2.0  # what "at once" may take, not counting stalls
-STORE_FAULTS = ("database restart", "database crash", "database outage")
+STORE_FAULTS = (
+    "database restart",
+    "database crash",
+    "database outage",
+    "nearly full disk",
+    "full disk",
+    "sync failure",
+)
+CLOCK_FAULTS = ("clock ahead", "clock behind")
 
 
 def count_between(times, start, end):
@@ -51,6 +59,13 @@ class World:
         self.freezes = [upset for upset in self.upsets if upset.kind == "freeze"]
         self.store_faults = [upset for upset in self.upsets if upset.kind in STORE_FAULTS]
         self.stalls = [(each.start, each.end) for each in (*ledger.read(Stall), *self.store_faults)]
+        self.reloads = [upset for upset in self.upsets if upset.kind == "reload"]
+        # A time in a history that falls in one of these may be out by a step of the clock.
+        step = self.setup.clock_step
+        self.blurs = [
+            (each.start - step, each.end + step) for each in self.upsets if each.kind in CLOCK_FAULTS
+        ]
+        self.stalls += self.blurs
         self.running = Spans(self.stalls).outside
         self.span = ledger.db.execute("SELECT min(asked_at), max(answered_at) FROM Request").fetchone()
         self.kills = times("SELECT signalled_at FROM Life WHERE signal = 'KILL'")
@@ -67,6 +82,7 @@ class World:
         probed = "SELECT at FROM Probe WHERE provider = ? AND has_passed = ?"
         self.probes = {name: times(probed, name, True) for name in self.vendors}
         self.failed_probes = {name: times(probed, name, False) for name in self.vendors}
+        self.campaigns = list(ledger.read(Campaign))
         self._opt_outs = defaultdict(list)
         for opt_out in ledger.read(OptOut):
             for subject in (opt_out.user_id, *opt_out.addresses):
@@ -87,9 +103,13 @@ class World:
         index = bisect_left(halts, call.claimed_at - self.slack)
         return index < len(halts) and self.running(call.answered_at or call.at, halts[index]) < GRACE
 
+    def is_blurred(self, start, end):
+        return any(start <= blur_end and blur_start <= end for blur_start, blur_end in self.blurs)
+
     def held_up_until(self, start, end):
         """For a message that waited from `start` to `end`: when the last fault that can have held it was over."""
         over = [each.end + RECOVERY for each in self.store_faults if each.start <= end]
+        over += [blur_end for blur_start, blur_end in self.blurs if blur_start <= end]
         if self.setup.nodes > 1:
             over += [at + RESERVED_FOR for at in self.halts[None] if start <= at <= end]
         return min(max([start, *over]), end)

@@ -1,0 +1,99 @@
+"""What campaigns, digests, fallback and callbacks owe beyond the promises about each delivery."""
+
+import math
+from collections import Counter
+
+from tests.torture.checker.stories import ENDED
+from tests.torture.ledger import Call, Callback, Campaign, Outcome
+
+GAVE_UP = ("failed", "dlq", "suppressed")
+
+
+def check(story, world, ledger, seen):
+    """Yields (promise, words)."""
+    if story.request.kind == "campaign":
+        yield from ((1, words) for words in _waits_while_paused(story, world))
+    if story.request.kind == "fallback":
+        yield from ((2, words) for words in _waits_for_its_turn(story, world))
+    if "callbacks" in world.setup.extras:
+        yield from ((9, words) for words in _app_is_told(story, ledger, seen))
+
+
+def _waits_while_paused(story, world):
+    for campaign in world.campaigns:
+        if campaign.first_key <= story.request.key <= campaign.last_key:
+            for start, end in campaign.pauses:
+                if any(start + story.slack < attempt.at < end - story.slack for attempt in story.attempts):
+                    yield "was claimed while its campaign was paused"
+
+
+def _waits_for_its_turn(story, world):
+    if not story.attempts:
+        return
+    slack = max(each.slack for each in (story, *story.siblings))
+    channels = list(dict.fromkeys(channel for channel, _ in story.request.targets))
+    step = channels.index(story.channel)
+    give_ups = [
+        max(_first_time_of(GAVE_UP, other) for other in devices)
+        for channel in channels[:step]
+        if (devices := [other for other in story.siblings if other.channel == channel])
+    ]
+    turn_at = min([story.request.asked_at + step * world.setup.fallback_after, *give_ups])
+    if story.attempts[0].at + slack < turn_at:
+        yield f"went {turn_at - story.attempts[0].at:.3f} s before its turn in the fallback"
+    for other in story.siblings:
+        if (
+            other.channel != story.channel
+            and _first_time_of(["delivered"], other) + slack < story.attempts[-1].at
+        ):
+            yield f"went though {other.channel} had been confirmed"
+
+
+def _first_time_of(events, story):
+    return next((event.at for event in story.history if event.event in events), math.inf)
+
+
+def _app_is_told(story, ledger, seen):
+    """A repeat keeps its id, by which the app knows it."""
+    taken = ledger.read(Callback, "delivery_id = ? ORDER BY at", story.id)
+    told = list({callback.event_id: callback.status for callback in taken}.values())
+    seen["callbacks"] += len(told)
+    if told != (ends := [event.event for event in story.history if event.event in ENDED]):
+        yield f"was {ends}, and the app was told {told}"
+
+
+def digest_holds_its_items(request, outcome, ledger):
+    """A digest reads "Digest of 7,9,12, 7 plain", and its calls are under its first key."""
+    for delivery in outcome.deliveries:
+        calls = list(ledger.read(Call, "message_id = ?", delivery["id"]))
+        if delivery["status"] not in ENDED or not (calls or delivery["status"] == "dlq"):
+            yield f"is in the digest {delivery['id']}, which is {delivery['status']} after {len(calls)} calls"
+        for call in calls:
+            if _items(call).count(request.key) != 1:
+                yield f"should be once in the digest {delivery['id']}, which read {call.text!r}"
+    for call in ledger.read(Call, "key = ?", request.key):
+        for key in _items(call):
+            homes = [
+                each["id"] for found in ledger.read(Outcome, "key = ?", key) for each in found.deliveries
+            ]
+            if call.message_id not in homes:
+                yield f"opened the digest {call.message_id}, which holds {key} of {homes}"
+
+
+def _items(call):
+    return [int(key) for key in call.text.split()[2].split(",")[:-1]]
+
+
+def campaigns_add_up(ledger, seen):
+    for campaign in ledger.read(Campaign):
+        seen["campaigns"] += 1
+        name, members = (
+            f"the campaign from key {campaign.first_key}",
+            campaign.last_key - campaign.first_key + 1,
+        )
+        if (campaign.status, campaign.audience, campaign.pending) != ("finished", members, 0):
+            yield f"{name} is {campaign.status}, with {campaign.pending} of {campaign.audience} pending, for {members}"
+        outcomes = ledger.read(Outcome, "key BETWEEN ? AND ?", campaign.first_key, campaign.last_key)
+        found = Counter(delivery["status"] for outcome in outcomes for delivery in outcome.deliveries)
+        if found != (counts := +Counter(dict(campaign.counts))):
+            yield f"{name} counts {dict(counts)}, and its deliveries are {dict(found)}"
