@@ -11,7 +11,8 @@ SPELLS = ("hang", "reset", "mute", "drop", "throttle", "flap", "slow", *DOWN)
 
 
 class Signals:
-    def __init__(self, plan, cluster, providers):
+    def __init__(self, plan, cluster, providers, spacing):
+        self._spacing = spacing
         self.sent = Counter()  # to a daemon that was ready
         self._cluster = cluster
         self._providers = providers
@@ -21,7 +22,7 @@ class Signals:
         """Returns with every node up."""
         choose = self._random
         for name in itertools.cycle(choose.choice([["KILL", "TERM", "KILL"], ["TERM", "KILL", "KILL"]])):
-            await asyncio.sleep(choose.uniform(1, 3.5) * len(self._cluster.nodes) ** 0.5)
+            await asyncio.sleep(choose.uniform(1, 3.5) * self._spacing)
             if is_enough():
                 return
             with take_node(self._cluster, choose) as node:

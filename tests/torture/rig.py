@@ -88,7 +88,10 @@ class Rig:
 
     async def _torment(self):
         plan, began = self._plan, time.time()
-        signals = Signals(plan, self._cluster, self._providers)
+        # Where other faults take their turns too, some time has to be left in which all is well.
+        signals = Signals(
+            plan, self._cluster, self._providers, spacing=1 if self._upsets.has_dealt_all else 2.5
+        )
         planned_end = None
 
         def is_enough():

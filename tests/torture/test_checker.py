@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,7 +10,23 @@ import pytest
 
 from tests.torture.checker.verdict import judge
 from tests.torture.checker.world import Spans
-from tests.torture.ledger import Call, Ledger, Life, OptOut, Outcome, Probe, Receipt, Request, Stall, Vendor
+from tests.torture.ledger import (
+    Call,
+    Callback,
+    Campaign,
+    Ledger,
+    Life,
+    OptOut,
+    Outcome,
+    Probe,
+    Receipt,
+    Request,
+    Setup,
+    Stall,
+    Upset,
+    Vendor,
+)
+from tests.torture.sabotage import SABOTAGES
 
 ANN = "ann@example.com"
 
@@ -200,3 +217,94 @@ def test_a_very_long_history_may_leave_out_its_middle(broken):
 
 def test_overlapping_stalls_count_once():
     assert Spans([(2, 4), (3, 5), (3, 4), (8, 12)]).outside(1, 10) == 4
+
+
+def test_every_sabotage_still_finds_its_seam():
+    program = "from tests.torture.sabotage import SABOTAGES; [apply() for _, apply in SABOTAGES.values()]"
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)
+    assert {promise for promise, _ in SABOTAGES.values()} == set(range(1, 10))
+
+
+def taken_over(at):
+    """Claimed at 100.1, and sent by node 1 after a takeover."""
+    events = [(100.1, "attempt"), (at, "interrupted"), (at, "queued", "interrupted"), (at + 0.1, "attempt")]
+    outcome = message(1, 100, *events, (at + 0.3, "sent", "accepted"))
+    return [Setup(nodes=3), *outcome, replace(call(1, at + 0.2), node=1)]
+
+
+def test_only_the_death_of_its_own_node_excuses_a_repeat_and_the_takeover_is_prompt(broken):
+    assert broken(*taken_over(116), call(1, 100.2), kill(100.3)) == set()
+    assert broken(*taken_over(116), call(1, 100.2), replace(kill(100.3), node=2)) == {2}
+    assert broken(*taken_over(116), call(1, 100.2), Upset("database outage", 100.3, 115)) == {2}
+    assert broken(*taken_over(140), call(1, 100.2), kill(100.3)) == {1}
+
+
+def test_a_frozen_node_may_send_one_late_copy_of_a_call_that_it_held_and_no_more(broken):
+    frozen = [*taken_over(116), Upset("freeze", 100.15, 119, node=0)]
+    assert broken(*frozen, call(1, 119.1)) == set()
+    assert 2 in broken(*frozen, call(1, 119.1), call(1, 119.2))
+    assert 2 in broken(*frozen, call(1, 100.12), call(1, 119.1))
+    assert 2 in broken(*frozen, replace(call(1, 119.1), node=2))
+
+
+def test_nothing_may_be_accepted_while_syncs_fail(broken):
+    assert broken(*sent(1, 100), Upset("sync failure", 99, 101)) == {1}
+    assert broken(*sent(1, 100), Upset("sync failure", 99, 99.995)) == set()
+
+
+def test_a_notification_is_in_the_archive_or_the_database_but_not_both(broken):
+    request, outcome, made = sent(1, 100)
+    assert broken(request, replace(outcome, is_archived=True), made) == set()
+    assert broken(request, outcome, replace(outcome, is_archived=True), made) == {2}
+
+
+def test_a_wrong_clock_excuses_no_overtaking(broken):
+    clock = [Setup(clock_step=2), Upset("clock behind", 100.05, 101.5)]
+    assert broken(*clock, *sent(1, 100, 100.3), *sent(2, 100.1, 102)) == set()
+    assert broken(*clock, *sent(1, 100, 102), *sent(2, 100.1, 100.3)) == {5}
+
+
+def test_a_campaign_adds_up_and_keeps_still_while_paused(broken):
+    request, *rest = sent(1, 100, claimed_at=100.5)
+    member, campaign = (
+        [replace(request, kind="campaign"), *rest],
+        Campaign(1, 1, "finished", 1, 0, [["sent", 1]], []),
+    )
+    assert broken(*member, campaign) == set()
+    assert broken(*member, replace(campaign, counts=[["sent", 2]])) == {9}
+    assert broken(*member, replace(campaign, status="running")) == {9}
+    assert broken(*member, replace(campaign, pauses=[[100.2, 101]])) == {1}
+
+
+def test_a_digest_holds_each_of_its_items_once(broken):
+    def digest(text):
+        request, outcome, made = sent(1, 100)
+        first = replace(request, kind="digest")
+        second = [
+            replace(first, key=2, notification_ids=["n2"]),
+            replace(outcome, key=2, notification_id="n2"),
+        ]
+        return broken(
+            first, outcome, *second, replace(made, message_id="n1-1", text=f"Digest of {text} 1 plain")
+        )
+
+    assert digest("1,2,") == set()
+    assert digest("1,") == digest("1,2,2,") == digest("1,2,3,") == {1}
+
+
+def test_a_fallback_step_waits_for_its_turn(broken):
+    def second_step(claimed_at):
+        request, outcome, made = sent(1, 100, claimed_at)
+        _, first_step, pushed = sent(1, 100, to="token")
+        outcome.deliveries.append(first_step.deliveries[0] | {"channel": "push"})
+        request = replace(request, kind="fallback", targets=[["push", "token"], ["email", ANN]])
+        return broken(Setup(fallback_after=1), request, outcome, made, pushed)
+
+    assert second_step(101.1) == set()
+    assert second_step(100.5) == {2}
+
+
+def test_the_app_hears_of_each_end_under_one_id(broken):
+    records, told = [Setup(extras=["callbacks"]), *sent(1, 100)], Callback("e1", "n1-1", "sent", 101)
+    assert broken(*records, told) == broken(*records, told, told) == set()
+    assert broken(*records) == broken(*records, told, replace(told, event_id="e2")) == {9}

@@ -37,7 +37,7 @@ class Upsets:
             for kind in self._kinds:
                 if is_enough():
                     return
-                await asyncio.sleep(self._random.uniform(2, 5))
+                await asyncio.sleep(self._random.uniform(3, 5))
                 await kind()
             self.has_dealt_all = True
             self._random.shuffle(self._kinds)
