@@ -6,19 +6,45 @@ from tests.harness import SANDBOX, Notifyd
 from tests.servers import postgres as postgres_server
 from tests.servers.smtp import SmtpServer
 
+# The tests of the nine promises, which `--store postgres` runs beside tests/nodes.
+PROMISES = (
+    "tests/test_delivery.py",
+    "tests/consent/test_opt_out_holds.py",
+    "tests/engine/test_breaker.py",
+    "tests/engine/test_dead_letters.py",
+    "tests/engine/test_failures.py",
+    "tests/engine/test_history.py",
+    "tests/engine/test_intake.py",
+    "tests/engine/test_mail.py",
+    "tests/engine/test_order.py",
+    "tests/engine/test_priorities_and_limits.py",
+    "tests/vendors/test_fallback.py",
+    "tests/vendors/test_hooks.py",
+)
+
 
 def pytest_addoption(parser):
-    parser.addoption("--store", choices=["sqlite", "postgres"], default="sqlite", help="what `start` runs on")
+    parser.addoption(
+        "--store",
+        choices=["sqlite", "postgres", "postgres-all"],
+        default="sqlite",
+        help="what `start` runs on; postgres keeps the store's and the promises' tests, postgres-all every one",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
-    """On PostgreSQL, run again every test that starts a daemon, unless it looks into the SQLite file."""
-    if config.getoption("store") == "postgres":
-        items[:] = [
-            item
-            for item in items
-            if "start" in item.fixturenames and not item.get_closest_marker("sqlite_only")
-        ]
+    """On PostgreSQL, run again the tests that start a daemon, unless they look into the SQLite file."""
+    store = config.getoption("store")
+
+    def is_wanted(item):
+        if item.nodeid.startswith("tests/nodes/"):
+            return True
+        is_neutral = "start" in item.fixturenames and not item.get_closest_marker("sqlite_only")
+        return is_neutral and (store == "postgres-all" or item.nodeid.startswith(PROMISES))
+
+    if store != "sqlite":
+        config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+        items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +69,7 @@ async def database_url(postgres):
 @pytest.fixture
 def store(request):
     """The [server] keys that choose the store under test."""
-    on_postgres = request.config.getoption("store") == "postgres"
+    on_postgres = request.config.getoption("store") != "sqlite"
     return {"database": request.getfixturevalue("database_url")} if on_postgres else {}
 
 

@@ -35,9 +35,9 @@ CREATE TABLE devices (
     token           TEXT NOT NULL,
     keys            TEXT,
     registered_at   FLOAT8 NOT NULL,
-    disabled_reason TEXT,
-    UNIQUE (platform, token)
+    disabled_reason TEXT
 );
+CREATE INDEX devices_by_token ON devices USING hash (token);  -- a token may be too long for a B-tree
 CREATE INDEX devices_by_user ON devices (user_id);
 
 CREATE TABLE lists (
@@ -85,9 +85,9 @@ CREATE TABLE suppressions (
 CREATE TABLE templates (
     id         TEXT COLLATE "C" NOT NULL,
     version    BIGINT NOT NULL,
-    locale     TEXT NOT NULL,   
-    source     TEXT,            
-    origin     TEXT NOT NULL,   
+    locale     TEXT NOT NULL,
+    source     TEXT,
+    origin     TEXT NOT NULL,
     created_at FLOAT8 NOT NULL,
     PRIMARY KEY (id, version)
 );
@@ -133,7 +133,7 @@ CREATE TABLE notifications (
     digest_seq      BIGINT,
     reason          TEXT,
     skipped         TEXT,
-    body            TEXT 
+    body            TEXT
 );
 CREATE UNIQUE INDEX notifications_by_key ON notifications (idempotency_key, caller)
     WHERE idempotency_key IS NOT NULL;
@@ -176,6 +176,7 @@ CREATE TABLE deliveries (
     failed_at        FLOAT8,
     delivered_at     FLOAT8,
     history          TEXT NOT NULL,
+    reserved_by      TEXT,  -- the node that means to claim it
     reserved_until   FLOAT8
 ) WITH (fillfactor = 85, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
 CREATE INDEX deliveries_by_notification ON deliveries (notification_seq, seq);

@@ -21,7 +21,7 @@ COUNTS = ("queued", "sending", "sent", "delivered", "failed", "dlq")
 @options.json_option
 @click.pass_context
 def queue(context: click.Context, as_json: bool) -> None:
-    """Show what waits in each lane, and how each provider is doing.
+    """Show what waits in each lane, how each provider is doing and, on PostgreSQL, the nodes.
 
     \b
     Examples:
@@ -44,12 +44,26 @@ def queue(context: click.Context, as_json: bool) -> None:
         map(_provider_row, state["providers"]),
         if_empty="The config has no provider, so nothing can be sent.",
     )
+    if state["nodes"]:
+        say()
+        print_table(
+            ("node", "role", "version", "started", "calls", "trouble"), map(_node_row, state["nodes"])
+        )
 
 
 def _lane_row(lane: Json) -> tuple[object, ...]:
     oldest = None if lane["oldest_seconds"] is None else format_duration(lane["oldest_seconds"])
     counts = (f"{lane['counts'][status]:,}" for status in COUNTS)
     return lane["lane"], *counts, oldest, wording.explain_reason(lane["waiting_for"])
+
+
+def _node_row(node: Json) -> tuple[object, ...]:
+    troubles = [f"{provider} is down" for provider in node["providers_down"]]
+    if not node["agrees"]:
+        troubles.append("its categories differ from this node's")
+    name = f"{node['id']} (this one)" if node["is_this_node"] else node["id"]
+    started = local_time(node["started_at"])
+    return name, node["role"], node["version"], started, node["calls_under_way"], "; ".join(troubles)
 
 
 def _provider_row(provider: Json) -> tuple[object, ...]:

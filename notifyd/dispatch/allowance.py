@@ -1,7 +1,10 @@
 """A provider's rate and quotas when several nodes share them: each call is first granted by the database."""
 
 import asyncio
+import math
+from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from notifyd.core import Core
@@ -14,11 +17,21 @@ from notifyd.units import Rate
 from notifyd.vocabulary import PRIORITIES, Priority
 
 GRANT_LASTS = 0.5  # an older one could leave in a bunch with other nodes' calls
-TURN_KEPT_FOR = 0.1  # for a node whose `high` message is waiting for the next token
+TURN_KEPT_FOR = 1.0  # at most, for a node whose `high` message is waiting for the next token
+ASK_AFTER_TURN = 0.02
+HELD_AT_MOST = 30.0  # between a grant and the claim that finds it unneeded
 PAUSE_WHILE_STORE_IS_DOWN = 1.0
 
 
+@dataclass(frozen=True, slots=True)
+class Grant:
+    calls: int = 0
+    at: float = 0.0
+
+
 class Allowance:
+    """What a node is granted and does not use, as when a claim finds an opt-out, goes back as it next asks."""
+
     def __init__(
         self,
         core: Core,
@@ -34,8 +47,11 @@ class Allowance:
         self._slot_of = slot_of
         self._on_grant = on_grant
         self._on_obstacle = on_obstacle
-        self._granted = 0
-        self._granted_at = 0.0
+        self._grants: deque[Grant] = deque()  # the latest, and those shortly before it
+        self._left = 0
+        self._unused = 0
+        self._good_until = 0.0
+        self._late_call_at = -math.inf
         self._full: dict[Priority, Obstacle] = {}
         self._asking: asyncio.Task[None] | None = None
         self._is_urgent = False
@@ -47,13 +63,18 @@ class Allowance:
 
     def obstacle(self, priority: Priority, now: float) -> Obstacle | None:
         full = self._full.get(priority)
-        return full if full and now < full.until and not self.has_one(now) else None
+        return full if full and now < full.until and not (self._left > 0 or self._unused) else None
 
     def has_one(self, now: float) -> bool:
-        return self._granted > 0 and now < self._granted_at + GRANT_LASTS
+        return self._left > 0 and now < self._good_until
 
     def change(self, calls: int) -> None:
-        self._granted += calls
+        self._left += calls
+
+    def spend(self, now: float) -> None:
+        """A call starts. If a stall has held it up, the other nodes' are leaving now too, and use up the burst."""
+        if self._grants and now > self._grants[-1].at + GRANT_LASTS:
+            self._late_call_at = now
 
     def ask(self, priority: Priority, calls: int, bucket: TokenBucket | None, quotas: list[Rate]) -> None:
         """Have up to this many granted, unless that is under way. The gate asks again if it needs more."""
@@ -68,24 +89,41 @@ class Allowance:
     ) -> None:
         clock = self._core.clock
         self._hurry.clear()
+        # They are forgotten first, so that a commit whose result is unknown cannot give them back twice.
+        unused, self._unused, self._left = self._unused + self._left, 0, 0
         try:
-            granted, again_at = await self._cluster.aside(
-                self._name, partial(self._take, priority, calls, bucket, quotas)
+            grant, again_at = await self._cluster.aside(
+                self._name, partial(self._take, priority, calls, bucket, quotas, unused)
             )
         except Refusal:
-            granted, again_at = 0, clock.now() + PAUSE_WHILE_STORE_IS_DOWN
-        self._granted, self._granted_at = granted, clock.now()
-        is_full = not granted and self.obstacle(priority, clock.now())
-        if not granted and not is_full:
+            grant, again_at = Grant(), clock.now() + PAUSE_WHILE_STORE_IS_DOWN
+        self._unused, self._left = self._left, grant.calls  # some may have come back meanwhile
+        self._good_until = clock.now() + GRANT_LASTS if grant.calls else 0
+        if grant.calls:
+            self._grants.append(grant)
+            while self._grants[0].at < grant.at - HELD_AT_MOST:
+                self._grants.popleft()
+        is_full = self.obstacle(priority, clock.now())
+        if not (grant.calls or is_full or self._unused):
             await clock.wait(self._hurry, again_at)
         self._asking = None
         (self._on_obstacle if is_full else self._on_grant)()
 
     async def _take(
-        self, priority: Priority, calls: int, bucket: TokenBucket | None, quotas: list[Rate], tx: Transaction
-    ) -> tuple[int, float]:
-        """Returns the calls granted and, if none, when to ask again."""
+        self,
+        priority: Priority,
+        calls: int,
+        bucket: TokenBucket | None,
+        quotas: list[Rate],
+        unused: int,
+        tx: Transaction,
+    ) -> tuple[Grant, float]:
+        """Also returns when to ask again, if nothing is granted."""
         now = again_at = self._core.clock.now()
+        if quotas and unused > 0 and self._grants:
+            # From the earliest slot that they can be in, so that no real call leaves the window early.
+            await provider_calls.take_back(tx, self._name, self._slot_of(self._grants[0].at), unused)
+        self._full.clear()
         for quota in quotas:
             span = quota.seconds + CLAIM_TO_VENDOR
             used, oldest_at = await provider_calls.count_since(tx, self._name, now - span)
@@ -96,22 +134,28 @@ class Allowance:
                         "quota", self._name, f"its quota of {quota} is used up", oldest_at + span
                     )
         if bucket and calls > 0:
-            calls, again_at = await self._take_tokens(tx, priority, calls, bucket, now)
+            calls, again_at = await self._take_tokens(tx, priority, calls, bucket, unused, now)
         if calls > 0 and quotas:
             await provider_calls.record(tx, self._name, self._slot_of(now), now, calls)
-        return max(calls, 0), again_at
+        return Grant(max(calls, 0), now), again_at
 
     async def _take_tokens(
-        self, tx: Transaction, priority: Priority, calls: int, bucket: TokenBucket, now: float
+        self, tx: Transaction, priority: Priority, calls: int, bucket: TokenBucket, unused: int, now: float
     ) -> tuple[int, float]:
         key, per_second = f"bucket {self._name}", bucket.rate.per_second
-        level, updated_at, kept_until = await state.get(tx, key, [bucket.capacity, now, 0])
+        level, updated_at, taken_at, kept_until = await state.get(tx, key, [bucket.capacity, now, 0, 0])
+        # Once another node has taken tokens, those from before would be spent on top of them.
+        if self._grants and taken_at == self._grants[-1].at:
+            level += min(unused, self._grants[-1].calls)
         level = min(bucket.capacity, level + max(now - updated_at, 0) * per_second)
+        level = min(level, max(now - self._late_call_at, 0) * per_second)
         calls = min(calls, int(level)) if priority == "high" or now >= kept_until else 0
-        next_token_at = now + max(1 - level, 0) / per_second
+        again_at = now + max(1 - level, 0) / per_second
         if priority == "high":
-            kept_until = 0 if calls else next_token_at + TURN_KEPT_FOR
-        await state.put(tx, key, [level - calls, max(now, updated_at), kept_until])
-        return calls, next_token_at if priority == "high" else max(
-            next_token_at, min(kept_until, now + TURN_KEPT_FOR)
+            kept_until = 0 if calls else again_at + TURN_KEPT_FOR
+        else:
+            again_at = max(again_at, min(kept_until, now + ASK_AFTER_TURN))
+        await state.put(
+            tx, key, [level - calls, max(now, updated_at), now if calls else taken_at, kept_until]
         )
+        return calls, again_at

@@ -15,7 +15,8 @@ from notifyd.core import Core, pausing
 from notifyd.dispatch import Dispatcher
 from notifyd.dispatch.settle import take_over
 from notifyd.errors import Refusal
-from notifyd.store.cluster import HEARTBEAT, Cluster
+from notifyd.store import Rank
+from notifyd.store.cluster import Cluster
 
 log = structlog.get_logger()
 
@@ -44,9 +45,7 @@ class Membership:
         if self._beating:
             self._beating.cancel()
             await asyncio.wait([self._beating])
-            await self._cluster.leave(
-                [seq for lane in self._dispatcher.lanes.values() for seq in lane.reserved]
-            )
+            await self._cluster.leave()
 
     def _about(self) -> dict[str, Any]:
         core, gates = self._core, self._dispatcher.gates.values()
@@ -74,13 +73,15 @@ class Membership:
 
     async def _keep_beating(self) -> None:
         while True:
-            await asyncio.sleep(HEARTBEAT)
+            await asyncio.sleep(self._cluster.HEARTBEAT)
             try:
                 await self._beat()
             except Refusal as refusal:
                 if not self._is_cut_off:
                     log.error("cannot renew this node's lease", error=refusal.detail)
                 self._is_cut_off = True
+            except Exception:  # a node that stopped beating would never send again
+                log.exception("a heartbeat failed")
             else:
                 self._is_cut_off = False
                 self._hear(["heartbeat"])
@@ -111,6 +112,6 @@ class Membership:
             chore.wake()
         self._dispatcher.look_again()
         if "heartbeat" in news and core.sends:
-            with suppress(Refusal):
+            with suppress(Refusal):  # the next heartbeat tries again
                 if await self._cluster.orphans(core.db.lookups):
-                    await core.db.write(partial(take_over, core, self._cluster))
+                    await core.db.write(partial(take_over, core, self._cluster), Rank.DISPATCH)

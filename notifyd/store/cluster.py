@@ -9,9 +9,6 @@ from notifyd.store.deliveries import Candidate
 from notifyd.store.session import Reader, Transaction
 from notifyd.store.writer import ResultT
 
-HEARTBEAT = 2.0
-LEASE = 15.0  # a node not heard from for this long is taken for dead
-
 
 @dataclass(frozen=True, slots=True)
 class Node:
@@ -22,12 +19,14 @@ class Node:
 
 
 class Cluster(ABC):
+    HEARTBEAT = 2.0
+    LEASE = 15.0  # a node not heard from for this long is taken for dead
+
     def __init__(self, node: str) -> None:
         self.node = node
         self.nodes: list[Node] = []  # the living, oldest first, as of the last heartbeat
-        self.watchers: list[
-            Callable[[Collection[str]], None]
-        ] = []  # given the topics that other nodes tell of
+        # Each is given the topics that other nodes tell of.
+        self.watchers: list[Callable[[Collection[str]], None]] = []
 
     @abstractmethod
     async def heartbeat(self, about: dict[str, Any]) -> None:
@@ -47,8 +46,8 @@ class Cluster(ABC):
         """Ready heads that other nodes will leave alone for a moment. Only the claim decides who sends."""
 
     @abstractmethod
-    async def leave(self, reserved: Collection[int]) -> None:
-        """At a clean stop: end the lease, and give back what was reserved."""
+    async def leave(self) -> None:
+        """At a clean stop: end the lease, and with it what was reserved."""
 
     @abstractmethod
     async def aside(self, lock: str, work: Callable[[Transaction], Awaitable[ResultT]]) -> ResultT:

@@ -1,4 +1,7 @@
-"""Things remembered until a time, under a hashed key."""
+"""Things remembered until a time, under a hashed key.
+
+`+` keeps look-ups off the index by expiry, which a plan made while the table was empty would choose.
+"""
 
 from notifyd.store.session import Reader, Transaction
 
@@ -9,7 +12,7 @@ async def add(tx: Transaction, key: bytes, expires_at: float, note: str) -> None
 
 async def notes(db: Reader, key: bytes, now: float) -> list[str]:
     rows = await db.all(
-        "SELECT note FROM marks WHERE key = ? AND expires_at > ? ORDER BY expires_at", (key, now)
+        "SELECT note FROM marks WHERE key = ? AND +expires_at > ? ORDER BY +expires_at", (key, now)
     )
     return [row[0] for row in rows]
 
@@ -17,7 +20,7 @@ async def notes(db: Reader, key: bytes, now: float) -> list[str]:
 async def full_until(db: Reader, key: bytes, now: float, capacity: int) -> float | None:
     """If the key has `capacity` live marks, the time at which it will have one fewer."""
     when: float | None = await db.value(
-        "SELECT expires_at FROM marks WHERE key = ? AND expires_at > ? ORDER BY expires_at DESC LIMIT 1 OFFSET ?",
+        "SELECT expires_at FROM marks WHERE key = ? AND +expires_at > ? ORDER BY +expires_at DESC LIMIT 1 OFFSET ?",
         (key, now, capacity - 1),
     )
     return when

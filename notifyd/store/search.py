@@ -95,8 +95,9 @@ async def find_notifications(
     delivery_tests, delivery_params = _on_delivery(wanted)
     if delivery_tests:
         any_delivery = (
-            "EXISTS (SELECT 1 FROM deliveries d INDEXED BY deliveries_by_notification"
-            f" WHERE d.notification_seq = coalesce(n.digest_seq, n.seq) AND {' AND '.join(delivery_tests)})"
+            "(SELECT 1 FROM deliveries d INDEXED BY deliveries_by_notification"
+            f" WHERE d.notification_seq = coalesce(n.digest_seq, n.seq) AND +{' AND +'.join(delivery_tests)}"
+            " ORDER BY d.seq LIMIT 1) IS NOT NULL"  # unlike EXISTS, this holds PostgreSQL to that index too
         )
         only_suppressed = delivery_params == ["suppressed"] and wanted.status
         tests.append(f"({any_delivery} OR n.reason IS NOT NULL)" if only_suppressed else any_delivery)
@@ -123,7 +124,7 @@ async def deliveries_of(db: Reader, page: list[Notification]) -> dict[int, list[
     grouped: dict[int, list[Delivery]] = {notification.deliveries_seq: [] for notification in page}
     seqs = list(grouped)
     for delivery in await deliveries.where(
-        db, f"notification_seq IN ({placeholders(seqs)}) ORDER BY seq", seqs
+        db, f"notification_seq IN ({placeholders(seqs)}) ORDER BY +seq", seqs
     ):
         grouped[delivery.notification_seq].append(delivery)
     return {notification.seq: grouped[notification.deliveries_seq] for notification in page}

@@ -44,7 +44,7 @@ async def with_ids(db: Reader, ids: list[str]) -> list[User]:
 
 async def devices(db: Reader, user_id: str) -> list[Device]:
     return [
-        Device(*row) for row in await db.all(f"{_DEVICES.select} WHERE user_id = ? ORDER BY id", (user_id,))
+        Device(*row) for row in await db.all(f"{_DEVICES.select} WHERE user_id = ? ORDER BY +id", (user_id,))
     ]
 
 

@@ -153,7 +153,7 @@ async def test_a_campaign_is_tried_watched_exported_and_replayed(bulk, mail):
     campaign = ran.out.split()[0]
     assert ran.code == 69 and "1 sent, 2 dlq, 1 suppressed" in ran.out
     rows = table((await run(notifyd, "campaign", "export", campaign)).out)
-    assert [(row["email"], row["status"]) for row in rows] == [
+    assert sorted((row["email"], row["status"]) for row in rows) == [
         (address(n), status) for n, status in enumerate(("sent", "dlq", "suppressed", "dlq"))
     ]
     mail.rule = None

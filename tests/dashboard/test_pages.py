@@ -6,6 +6,8 @@ import subprocess
 import sys
 from urllib.parse import urlencode
 
+import pytest
+
 from notifyd.web.admin import dead_letters, messages
 from notifyd.web.admin.site import PAGES
 from tests.dashboard.shop import CODE, start_campaign
@@ -231,6 +233,7 @@ async def test_an_admin_can_pause_cancel_resume_and_lift(shop, visit):
     assert (await notifyd.get(f"campaigns/{campaign}"))["status"] == "cancelled"
 
 
+@pytest.mark.sqlite_only
 async def test_a_page_does_no_more_work_in_the_store_as_it_fills(start, smtp, visit, monkeypatch):
     """Work is counted in steps of SQLite's virtual machine."""
     monkeypatch.setattr(dead_letters, "STRETCH", 20)

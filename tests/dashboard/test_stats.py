@@ -2,14 +2,13 @@
 
 import json
 import random
-import sqlite3
 from collections import Counter
-from contextlib import closing
 
 from notifyd.units import parse_time
 from notifyd.web.admin.charts import Chart
 from notifyd.web.admin.display import number, percent, seconds
 from tests.dashboard.visitor import words
+from tests.engine import helpers
 from tests.harness import eventually
 
 
@@ -38,8 +37,7 @@ async def test_the_numbers_equal_a_recount_of_the_rows(shop, visit):
     await notifyd.post("dlq/replay", {"all": True})
     await eventually(has_settled)
 
-    with closing(sqlite3.connect(notifyd.config.server.data_dir / "notifyd.db")) as db:
-        rows = db.execute("SELECT created_at, channel, status, history FROM deliveries").fetchall()
+    rows = helpers.rows(notifyd, "SELECT created_at, channel, status, history FROM deliveries")
     visitor = await visit(notifyd.url)
     for period in ("hour", "day", "month"):
         stats = (await notifyd.get(f"stats?period={period}")).json

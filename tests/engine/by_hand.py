@@ -11,7 +11,8 @@ from notifyd.intake import amend
 from notifyd.intake.accept import accept
 from notifyd.intake.request import SendRequest
 from notifyd.providers.base import Failure
-from notifyd.store import Database, deliveries
+from notifyd.store import deliveries
+from notifyd.store.opening import open_store
 from tests.harness import SANDBOX
 
 LANE = "email/normal"
@@ -20,7 +21,10 @@ LANE = "email/normal"
 class Outbox:
     def __init__(self, core):
         self.core = core
-        self.connections = (core.db._writer._connection, core.db.lookups.connection)
+
+    @property
+    def connections(self):
+        return self.core.db._writer._connection, self.core.db.lookups.connection
 
     async def accept(self, address, **fields):
         request = SendRequest.model_validate({"to": {"email": address}, "content": {"body": "Hi"}, **fields})
@@ -50,7 +54,9 @@ class Outbox:
 @asynccontextmanager
 async def open_outbox(folder, clock, **tables):
     config = parse_config({**SANDBOX, **tables}, folder)
-    async with Database.open(config.server.data_dir) as db:
+    async with open_store(config.server, clock) as db:
+        if db.cluster:
+            await db.cluster.heartbeat({"role": "all"})
         core = Core(config, clock, db)
         try:
             yield Outbox(core)

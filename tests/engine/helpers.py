@@ -10,6 +10,7 @@ from datetime import datetime
 
 from notifyd.units import format_time
 from tests.harness import eventually
+from tests.servers import postgres
 from tests.servers.vendor import Answer, FakeVendor
 
 HOUR, DAY = 3600, 86400
@@ -179,6 +180,8 @@ def connections(notifyd):
 
 
 def rows(notifyd, sql):
+    if url := notifyd.config.server.database:
+        return postgres.rows(url.get_secret_value(), sql)
     with closing(sqlite3.connect(database_path(notifyd))) as connection:
         return connection.execute(sql).fetchall()
 

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from notifyd.errors import StartError
-from notifyd.store import Rank, writer
+from notifyd.store import Rank, sqlite_writer
 from tests.engine.helpers import (
     DAY,
     HOUR,
@@ -23,6 +23,8 @@ from tests.engine.helpers import (
     send_many,
 )
 from tests.harness import SANDBOX, Notifyd, eventually
+
+pytestmark = pytest.mark.sqlite_only
 
 
 def run_sql(path, script):
@@ -121,7 +123,7 @@ async def test_a_commit_that_fails_gives_no_202(start):
 
 
 async def test_jobs_share_a_commit_with_consent_first_and_a_bad_one_fails_alone(start, monkeypatch):
-    monkeypatch.setattr(writer, "GROUP_SECONDS", 60)
+    monkeypatch.setattr(sqlite_writer, "GROUP_SECONDS", 60)
     notifyd = await start()
     await notifyd.add_user()
     ran, statements = [], []
@@ -154,7 +156,7 @@ async def test_jobs_share_a_commit_with_consent_first_and_a_bad_one_fails_alone(
 
 
 async def test_a_locked_database_gives_503_and_loses_no_result(engine, primary, monkeypatch):
-    monkeypatch.setattr(writer, "LOCK_PATIENCE", 0.05)
+    monkeypatch.setattr(sqlite_writer, "LOCK_PATIENCE", 0.05)
     notifyd = await engine()
     released = primary.hold()
     under_way = await notifyd.send("a@example.com")

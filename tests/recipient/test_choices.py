@@ -17,7 +17,7 @@ async def link(shop):
 async def stored(shop):
     """All choices as they are in the database, and the user."""
     rows = await shop.daemon.services.core.db.lookups.all("SELECT * FROM choices")
-    return rows, (await shop.get("users/u1")).json
+    return sorted(rows), (await shop.get("users/u1")).json
 
 
 async def test_categories_are_shown_by_title_on_the_channels_that_reach_the_user(shop, link):

@@ -1,11 +1,13 @@
 """A real PostgreSQL of the tests' own, on a loopback port, with its data in a temporary folder."""
 
+import asyncio
 import os
 import pwd
 import shutil
 import socket
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PASSWORD = "fake-database-password"
@@ -16,6 +18,21 @@ def programs():
     on_path = shutil.which("initdb")
     found = [Path(on_path)] if on_path else sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     return found[-1].resolve().parent if found else None
+
+
+def rows(url, sql):
+    """Blocks, so that it can stand where a query on the SQLite file does."""
+    import asyncpg
+
+    async def fetch():
+        connection = await asyncpg.connect(url)
+        try:
+            return [tuple(row) for row in await connection.fetch(sql)]
+        finally:
+            await connection.close()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, fetch()).result()
 
 
 class Postgres:

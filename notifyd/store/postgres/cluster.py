@@ -1,58 +1,67 @@
 """Leases, reservations and news, all kept by PostgreSQL."""
 
 import asyncio
+import math
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-import structlog
 from pydantic_core import from_json
 
 from notifyd.clock import Clock
+from notifyd.errors import Refusal
 from notifyd.model import dump, load
 from notifyd.store import deliveries
-from notifyd.store.cluster import LEASE, Cluster, Node
+from notifyd.store.cluster import Cluster, Node
 from notifyd.store.deliveries import Candidate
-from notifyd.store.postgres.connecting import FAULTS, Address, Connection, stored_format
-from notifyd.store.postgres.session import PostgresTransaction
+from notifyd.store.postgres.connecting import FAULTS, NOW, Address, Connection, set_clock, stored_format
+from notifyd.store.postgres.session import Pool, PostgresTransaction
 from notifyd.store.postgres.writer import CHANNEL, PostgresWriter
 from notifyd.store.schema import migrations
 from notifyd.store.session import Reader, Transaction
 from notifyd.store.writer import ResultT
 
-log = structlog.get_logger()
-
 RESERVED_FOR = 5.0
-_NOW = "extract(epoch FROM clock_timestamp())::float8"
-_ALIVE = f"seen_at > {_NOW} - {LEASE}"
 
+# This takes no recipient's lock, so it must change no column that a job reads or writes.
 # A reservation that is lost in a crash costs nothing, so it is not worth a sync.
-_RESERVE = f"""
-    UPDATE deliveries SET node = $1, reserved_until = $3::float8 + {RESERVED_FOR} WHERE seq = ANY(ARRAY(
+RESERVE = f"""
+    UPDATE deliveries SET reserved_by = $1, reserved_until = $3::float8 + {RESERVED_FOR} WHERE seq = ANY(ARRAY(
         SELECT seq FROM deliveries
         WHERE lane = $2 AND head = 1 AND status = 'queued' AND next_attempt_at <= $3 AND seq <> ALL($5::int8[])
-            AND (node IS NULL OR node = $1 OR coalesce(reserved_until, 0) < $3)
+            AND (coalesce(reserved_until, 0) < $3 OR reserved_by <> ALL(ARRAY(SELECT id FROM nodes WHERE id <> $1)))
         ORDER BY next_attempt_at, seq LIMIT $4 FOR UPDATE SKIP LOCKED
     )) AND set_config('synchronous_commit', 'off', true) = 'off'
     RETURNING {deliveries.CANDIDATE_COLUMNS}
 """
 
+_RENEW = f"""
+    INSERT INTO nodes VALUES ($1, {NOW}, {NOW}, $2)
+    ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, about = excluded.about
+"""
+
+# The server's own timeout misses a node that froze or vanished in the middle of a statement.
+_FREE_LOCKS_OF_THE_DEAD = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user AND xact_start IS NOT NULL
+        AND application_name IN (SELECT 'notifyd ' || id FROM nodes WHERE seen_at < {NOW} - $1)
+"""
+
 
 class PostgresCluster(Cluster):
-    def __init__(self, node: str, address: Address, pool: Any, writer: PostgresWriter, clock: Clock) -> None:
+    def __init__(self, node: str, address: Address, pool: Pool, writer: PostgresWriter, clock: Clock) -> None:
         super().__init__(node)
         self._address = address
         self._pool = pool
         self._writer = writer
         self._clock = clock
         self._format = len(migrations("postgres"))
-        self._line: Connection | None = (
-            None  # for the heartbeat and for news, so that neither waits behind work
-        )
-        self._renewed_at = -LEASE
-        self._best_round_trip = 1.0
+        # For the heartbeat and for news, so that neither waits behind work.
+        self._line: Connection | None = None
+        self._renewed_at = -math.inf
+        self._in_touch_since = math.inf
 
     def close(self) -> None:
         if self._line:
@@ -60,50 +69,51 @@ class PostgresCluster(Cluster):
 
     @property
     def holds_lease(self) -> bool:
-        return time.monotonic() < self._renewed_at + LEASE * 2 / 3
+        return time.monotonic() < self._renewed_at + self.LEASE * 2 / 3
+
+    @property
+    def _may_judge_others(self) -> bool:
+        """After an outage every lease has run out. The living get time to renew theirs and record their calls."""
+        return self.holds_lease and time.monotonic() > self._in_touch_since + self.LEASE / 2
 
     async def heartbeat(self, about: dict[str, Any]) -> None:
         began_at = time.monotonic()
         try:
-            async with asyncio.timeout(LEASE / 3):
-                line = await self._listening_line()
-                await self._set_clock(line)
-                await line.execute(
-                    f"INSERT INTO nodes VALUES ($1, {_NOW}, {_NOW}, $2)"
-                    " ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, about = excluded.about",
-                    self.node,
-                    dump(about),
-                )
-                await line.execute(f"DELETE FROM nodes WHERE seen_at < {_NOW} - 3600")
-                rows = await line.fetch(f"SELECT * FROM nodes WHERE {_ALIVE} ORDER BY started_at, id")
-                version = await stored_format(line)
+            async with asyncio.timeout(self.LEASE / 3):
+                rows = await self._renew(await self._listening_line(), about)
         except FAULTS as error:
             self.close()
+            self._writer.doubt(self._address.words(error))
             raise self._address.refusal(error) from None
         self.nodes = [Node(row[0], row[1], row[2], load(row[3])) for row in rows]
+        if not self.holds_lease:
+            self._in_touch_since = time.monotonic()
         self._renewed_at = began_at
-        if version != self._format and not self._writer.refusal:
+
+    async def _renew(self, line: Connection, about: dict[str, Any]) -> Any:
+        """Returns the rows of the living."""
+        # A node that cannot write gives up its lease, or it would keep its calls and the lead from the others.
+        if (version := await stored_format(line)) != self._format:
             self._writer.refusal = (
-                f"its schema is now format {version}, and this node writes {self._format}; upgrade it"
+                f"its schema is now format {version}, and this node writes {self._format}; upgrade this node"
             )
-            log.error("another node has upgraded the database", error=self._writer.refusal)
+            raise OSError(self._writer.refusal)
+        await set_clock(self._clock, line, f"SELECT {NOW}")
+        await line.execute(_RENEW, self.node, dump(about))
+        if self._may_judge_others:
+            await line.execute(_FREE_LOCKS_OF_THE_DEAD, self.LEASE)
+            await line.execute(f"DELETE FROM nodes WHERE seen_at < {NOW} - 3600")
+        return await line.fetch(
+            f"SELECT * FROM nodes WHERE seen_at > {NOW} - $1 ORDER BY started_at, id", self.LEASE
+        )
 
     async def _listening_line(self) -> Connection:
         if self._line is None or self._line.is_closed():
             self._line = await self._address.connect()
             await self._line.add_listener(CHANNEL, self._hear)
+            self._in_touch_since = time.monotonic()
             self._tell_watchers(["missed"])  # whatever was said while nobody listened
         return self._line
-
-    async def _set_clock(self, line: Connection) -> None:
-        """A reading that was slow to come back says little, unless it shows the clock to be far out."""
-        asked_at = time.time()
-        database_time = await line.fetchval(f"SELECT {_NOW}")
-        round_trip = time.time() - asked_at
-        correction = database_time - (asked_at + round_trip / 2)
-        self._best_round_trip *= 1.1
-        if round_trip < self._best_round_trip or abs(correction - self._clock.correction) > round_trip:
-            self._clock.correction, self._best_round_trip = correction, round_trip
 
     def _hear(self, connection: Connection, pid: int, channel: str, news: str) -> None:
         node, *topics = from_json(news)
@@ -115,34 +125,35 @@ class PostgresCluster(Cluster):
             watcher(topics)
 
     async def orphans(self, db: Reader) -> list[int]:
-        living = f"SELECT id FROM nodes WHERE {_ALIVE}"
+        if not self._may_judge_others:
+            return []
+        living = f"SELECT id FROM nodes WHERE seen_at > {NOW} - ?"
         sql = f"SELECT seq FROM deliveries WHERE status = 'sending' AND coalesce(node, '') NOT IN ({living})"
-        return [seq for (seq,) in await db.all(sql)]
+        return [seq for (seq,) in await db.all(sql, (self.LEASE,))]
 
     async def reserve(self, lane: str, now: float, limit: int, held: Collection[int]) -> list[Candidate]:
-        try:
-            rows = await self._pool.fetch(_RESERVE, self.node, lane, now, limit, list(held))
-        except FAULTS as error:
-            raise self._address.refusal(error) from None
+        if self._writer.refusal:
+            return []
+        async with self._pool.borrow() as connection:
+            rows = await connection.fetch(RESERVE, self.node, lane, now, limit, list(held))
         return sorted((Candidate(*row) for row in rows), key=lambda found: (found.ready_at, found.seq))
 
-    async def leave(self, reserved: Collection[int]) -> None:
-        give_back = (
-            "UPDATE deliveries SET reserved_until = NULL WHERE seq = ANY(ARRAY("
-            "SELECT seq FROM deliveries WHERE seq = ANY($1::int8[]) AND node = $2 FOR UPDATE SKIP LOCKED))"
-        )
-        with suppress(*FAULTS):  # both run out by themselves
-            await self._pool.execute(give_back, list(reserved), self.node)
-            await self._pool.execute("DELETE FROM nodes WHERE id = $1", self.node)
+    async def leave(self) -> None:
+        with suppress(Refusal):  # the lease runs out by itself
+            async with self._pool.borrow() as connection:
+                await connection.execute("DELETE FROM nodes WHERE id = $1", self.node)
 
     async def aside(self, lock: str, work: Callable[[Transaction], Awaitable[ResultT]]) -> ResultT:
         key = zlib.crc32(lock.encode()) >> 1
-        begin = f"BEGIN; SET LOCAL synchronous_commit = off; SELECT pg_advisory_xact_lock(2, {key})"
-        try:
-            async with self._pool.acquire() as connection:  # which rolls back what is left open
-                await connection.execute(begin)
+        async with self._pool.borrow() as connection:
+            try:
+                await connection.execute(
+                    f"BEGIN; SET LOCAL synchronous_commit = off; SELECT pg_advisory_xact_lock(2, {key})"
+                )
                 result = await work(PostgresTransaction(connection))
                 await connection.execute("COMMIT")
-                return result
-        except FAULTS as error:
-            raise self._address.refusal(error) from None
+            except BaseException:
+                with suppress(*FAULTS):  # it may have gone already
+                    connection.terminate()
+                raise
+            return result

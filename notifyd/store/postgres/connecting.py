@@ -1,11 +1,13 @@
 """Connections, the schema, and errors that never show the URL's password."""
 
 import secrets
+import time
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import asyncpg
 
+from notifyd.clock import Clock
 from notifyd.errors import Refusal, StartError
 from notifyd.store.schema import migrations
 
@@ -15,10 +17,15 @@ FAULTS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientE
 EVERYTHING_LOCK = 0x4E544659  # held shared by jobs that name their recipients, and alone by all others
 CONNECT_TIMEOUT = 3.0
 STATEMENT_TIMEOUT = 20.0
+NOW = "extract(epoch FROM clock_timestamp())::float8"
+MALFORMED = (
+    "server.database: the URL is malformed; check its options, and percent-encode marks in the password"
+)
 
 SETTINGS = {
-    "application_name": "notifyd",
     "synchronous_commit": "on",
+    # A job must see what was committed while it waited for its locks.
+    "default_transaction_isolation": "read committed",
     # A frozen node must not keep its locks.
     "idle_in_transaction_session_timeout": "5s",
     # Every query is written for an index. Statistics of a queue are always stale, and mislead the planner.
@@ -26,16 +33,22 @@ SETTINGS = {
     "enable_bitmapscan": "off",
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
-    "enable_sort": "off",
     "plan_cache_mode": "force_generic_plan",
     "jit": "off",
 }
 
 
 class Address:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, name: str = "notifyd") -> None:
+        """`name` is how the connections appear in pg_stat_activity."""
         self._url = url
-        parts = urlsplit(url)
+        try:
+            parts = urlsplit(url)
+        except ValueError:
+            raise StartError(MALFORMED) from None
+        # Part of such a password would be taken for a host or a database, and be quoted as one.
+        if parts.netloc.count("@") > 1 or "@" in parts.path + parts.fragment:
+            raise StartError(MALFORMED)
         self._secrets = [
             parts.password or "",
             unquote(parts.password or ""),
@@ -44,9 +57,9 @@ class Address:
         self._options: dict[str, Any] = {
             "timeout": CONNECT_TIMEOUT,
             "command_timeout": STATEMENT_TIMEOUT,
-            "server_settings": SETTINGS,
+            "server_settings": {**SETTINGS, "application_name": name},
             "statement_cache_size": 512,
-            "max_cached_statement_lifetime": 300,  # so that plans made on empty tables do not last
+            "max_cached_statement_lifetime": 15,  # so that plans made on empty tables do not last
         }
 
     async def connect(self) -> Connection:
@@ -55,10 +68,8 @@ class Address:
     async def first_connection(self) -> Connection:
         try:
             return await self.connect()
-        except ValueError:  # its words would quote the part of the URL that it cannot read
-            raise StartError(
-                "server.database: the URL is malformed; percent-encode marks in the password"
-            ) from None
+        except (ValueError, OverflowError):  # its words would quote the part of the URL that it cannot read
+            raise StartError(MALFORMED) from None
         except FAULTS as error:
             raise StartError(f"server.database: cannot connect: {self.words(error)}") from None
 
@@ -80,6 +91,16 @@ class Address:
         return Refusal("unavailable", f"the database cannot be reached: {self.words(error)}", retry_after=2)
 
 
+async def set_clock(clock: Clock, connection: Connection, sql: str, *params: object) -> None:
+    """Run a query that gives the database's time, and move the clock no further than the answer demands.
+
+    Read under a recipient's lock, this dates each of their messages after the last, whichever node took that.
+    """
+    asked_at = time.time()
+    database_time = await connection.fetchval(sql, *params)
+    clock.correction = max(min(clock.correction, database_time - asked_at), database_time - time.time())
+
+
 async def stored_format(connection: Connection) -> int:
     if not await connection.fetchval("SELECT to_regclass('state') IS NOT NULL"):
         return 0
@@ -89,6 +110,8 @@ async def stored_format(connection: Connection) -> int:
 async def prepare(connection: Connection) -> bytes:
     """Bring the schema up to date, in one transaction, and return the installation's secret."""
     scripts = migrations("postgres")
+    if (encoding := connection.get_settings().server_encoding) != "UTF8":
+        raise StartError(f"server.database: its encoding is {encoding}; create it with ENCODING 'UTF8'")
     async with connection.transaction():
         await connection.execute("SELECT pg_advisory_xact_lock($1)", EVERYTHING_LOCK)
         version = await stored_format(connection)

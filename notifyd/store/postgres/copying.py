@@ -7,15 +7,16 @@ from pathlib import Path
 
 from notifyd.errors import StartError
 from notifyd.store import snapshots
+from notifyd.store.cluster import Cluster
 from notifyd.store.database import locked_folder
-from notifyd.store.postgres.connecting import EVERYTHING_LOCK, FAULTS, Address, Connection, prepare
+from notifyd.store.postgres.connecting import FAULTS, NOW, Address, Connection, prepare
 from notifyd.store.postgres.statements import storable
 from notifyd.store.schema import migrations
 
 ROWS_PER_STEP = 5000
 BYTES_PER_STEP = 16 * 1024 * 1024
-# A node that has merely started has written to the others, so only these say that the target is in use.
-MUST_BE_EMPTY = ("users", "notifications", "choices", "suppressions", "campaigns")
+# The other tables may have been written by a node that has merely started.
+MUST_BE_EMPTY = ("users", "notifications", "choices", "suppressions", "campaigns", "lists", "templates")
 
 Progress = Callable[[str, int, int], None]  # table, rows done, rows in all
 
@@ -33,12 +34,14 @@ async def copy_to_postgres(folder: Path, url: str, progress: Progress) -> dict[s
                     raise StartError(
                         f"{path} is in another format; run this version of notifyd on it once first"
                     )
-                await prepare(target)
                 async with target.transaction():
+                    await prepare(target)
                     await _claim_target(target)
                     return await _copy_tables(source, target, progress)
         except sqlite3.Error as error:
             raise StartError(f"{path} is damaged, and nothing has been copied: {error}") from None
+        except (TypeError, OverflowError):
+            raise StartError(f"nothing has been copied: {path} holds a value of the wrong type") from None
         except FAULTS as error:
             raise StartError(f"nothing has been copied: {address.words(error)}") from None
         finally:
@@ -47,11 +50,10 @@ async def copy_to_postgres(folder: Path, url: str, progress: Progress) -> dict[s
 
 async def _claim_target(target: Connection) -> None:
     await target.execute("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL enable_seqscan = on")
-    await target.execute("SELECT pg_advisory_xact_lock($1)", EVERYTHING_LOCK)
     for table in MUST_BE_EMPTY:
         if await target.fetchval(f"SELECT 1 FROM {table} LIMIT 1"):
             raise StartError(f"the target already holds {table}; copy into an empty database")
-    if await target.fetchval("SELECT 1 FROM nodes WHERE seen_at > extract(epoch FROM now()) - 15"):
+    if await target.fetchval(f"SELECT 1 FROM nodes WHERE seen_at > {NOW} - $1", Cluster.LEASE):
         raise StartError("a node is running on the target; stop it first")
 
 

@@ -11,10 +11,11 @@ from notifyd.clock import Clock
 from notifyd.errors import StartError
 from notifyd.store.database import Database
 from notifyd.store.postgres.cluster import PostgresCluster
-from notifyd.store.postgres.connecting import FAULTS, Address, prepare
-from notifyd.store.postgres.session import PoolReader
+from notifyd.store.postgres.connecting import FAULTS, Address, prepare, stored_format
+from notifyd.store.postgres.session import Pool
 from notifyd.store.postgres.writer import PostgresWriter
 from notifyd.store.room import Room
+from notifyd.store.snapshots import DATABASE_NAME
 
 LOOKUP_CONNECTIONS = 4
 SEARCH_CONNECTIONS = 2
@@ -33,7 +34,8 @@ class ServersRoom(Room):
 
 @asynccontextmanager
 async def open_postgres(url: str, folder: Path, clock: Clock) -> AsyncIterator[Database]:
-    address, node = Address(url), f"{socket.gethostname()[:40]}:{os.getpid()}:{secrets.token_hex(2)}"
+    node = f"{socket.gethostname()[:40]}:{os.getpid()}:{secrets.token_hex(2)}"
+    address = Address(url, f"notifyd {node}")
     async with AsyncExitStack() as stack:
         try:
             folder.mkdir(mode=0o710, parents=True, exist_ok=True)  # for the socket and the archive
@@ -42,23 +44,23 @@ async def open_postgres(url: str, folder: Path, clock: Clock) -> AsyncIterator[D
         connection = await address.first_connection()
         stack.callback(connection.terminate)
         try:
+            # Starting afresh would forget who has opted out, and what still waits.
+            if (folder / DATABASE_NAME).exists() and not await stored_format(connection):
+                raise StartError(
+                    f"server.database is empty, and {folder / DATABASE_NAME} holds an installation: "
+                    "run `notifyd db copy` to bring it along, or move that file away to start afresh"
+                )
             secret = await prepare(connection)
         except FAULTS as error:
             raise StartError(
                 f"server.database: cannot set it up, and nothing has changed: {address.words(error)}"
             ) from None
-        lookups, searches = await address.pool(LOOKUP_CONNECTIONS), await address.pool(SEARCH_CONNECTIONS)
-        stack.callback(lookups.terminate)
-        stack.callback(searches.terminate)
-        writer = PostgresWriter(address, connection, node)
+        lookups = Pool(address, await address.pool(LOOKUP_CONNECTIONS))
+        stack.callback(lookups.close)
+        searches = Pool(address, await address.pool(SEARCH_CONNECTIONS))
+        stack.callback(searches.close)
+        writer = PostgresWriter(address, connection, node, clock)
         stack.push_async_callback(writer.close)
         cluster = PostgresCluster(node, address, lookups, writer, clock)
         stack.callback(cluster.close)
-        yield Database(
-            writer,
-            PoolReader(address, lookups),
-            PoolReader(address, searches),
-            ServersRoom(),
-            secret,
-            cluster,
-        )
+        yield Database(writer, lookups, searches, ServersRoom(), secret, cluster)

@@ -4,27 +4,38 @@ A job is written for one message, a statement at a time. Here each statement wou
 for different recipients advance together: all run to their next statement, and those that are alike go as one.
 """
 
-from collections.abc import Awaitable, Coroutine, Generator, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Generator, Iterable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from notifyd.store.postgres import statements
-from notifyd.store.postgres.connecting import FAULTS, Address, Connection
+from notifyd.store.postgres.connecting import FAULTS, STATEMENT_TIMEOUT, Address, Connection
 from notifyd.store.session import Params, Reader, Row, Transaction
 
 ResultT = TypeVar("ResultT")
 
 
-class PoolReader(Reader):
+class Pool(Reader):
     def __init__(self, address: Address, pool: Any) -> None:
         self._address = address
         self._pool = pool
 
-    async def all(self, sql: str, params: Params = ()) -> list[Row]:
+    def close(self) -> None:
+        self._pool.terminate()
+
+    @asynccontextmanager
+    async def borrow(self) -> AsyncIterator[Connection]:
+        """Raises Refusal. The timeout also bounds the release, which would wait for a server that has vanished."""
         try:
-            rows = await self._pool.fetch(statements.translate(sql), *statements.storable(params))
+            async with self._pool.acquire(timeout=STATEMENT_TIMEOUT) as connection:
+                yield connection
         except FAULTS as error:
             raise self._address.refusal(error) from None
+
+    async def all(self, sql: str, params: Params = ()) -> list[Row]:
+        async with self.borrow() as connection:
+            rows = await connection.fetch(statements.translate(sql), *statements.storable(params))
         return [tuple(row) for row in rows]
 
 

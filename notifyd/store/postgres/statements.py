@@ -10,14 +10,16 @@ from notifyd.store.session import Params
 
 Kind = Literal["rows", "count", "seq"]  # what the caller wants back
 
-_SQLITE_HINTS = re.compile(r" INDEXED BY \w+| NOT INDEXED|(?<= )\+(?=[a-z])")
+_SQLITE_HINTS = re.compile(r" INDEXED BY \w+| NOT INDEXED")
+_UNINDEXED = re.compile(r"(?<= )\+([a-z_.]+)")  # `+seq` means: use no index on seq
 _parameter_types: dict[str, list[str]] = {}
 
 
 @lru_cache(maxsize=1024)
 def translate(sql: str) -> str:
     numbers = count(1)
-    return re.sub(r"\?", lambda _: f"${next(numbers)}", _SQLITE_HINTS.sub("", sql))
+    sql = _UNINDEXED.sub(r"greatest(\1)", _SQLITE_HINTS.sub("", sql))
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
 
 
 def storable(params: Params) -> tuple[object, ...]:

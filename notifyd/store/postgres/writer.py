@@ -1,17 +1,21 @@
 """Group commit on PostgreSQL, where other nodes write too.
 
 A job that names its recipients locks just them. Any other job locks everything, so it sees the store as it
-would on SQLite, with no other writer. All locks are taken first and in order, so there is no deadlock.
+would on SQLite, with no other writer. These locks are taken first and in order, so they cannot deadlock.
 """
 
 import time
 
 import asyncpg
+import structlog
 
+from notifyd.clock import Clock
 from notifyd.model import dump
-from notifyd.store.postgres.connecting import EVERYTHING_LOCK, FAULTS, Address, Connection
+from notifyd.store.postgres.connecting import EVERYTHING_LOCK, FAULTS, NOW, Address, Connection, set_clock
 from notifyd.store.postgres.session import PostgresTransaction, in_step
 from notifyd.store.writer import Job, Writer
+
+log = structlog.get_logger()
 
 CHANNEL = "notifyd"
 MOST_IN_STEP = 200
@@ -22,6 +26,13 @@ _ABOUT_ONE_JOB = (
     asyncpg.DataError,
     asyncpg.ProgramLimitExceededError,
 )
+# Locks cover recipients only, so two nodes may store one idempotency key for two people. A second try sees it.
+_LOST_A_RACE = (asyncpg.UniqueViolationError, asyncpg.DeadlockDetectedError)
+
+_LOCK_EVERYTHING = f"SELECT {NOW} FROM pg_advisory_xact_lock({EVERYTHING_LOCK})"
+_LOCK_RECIPIENTS = f"""
+    SELECT {NOW} FROM (SELECT count(pg_advisory_xact_lock(1, each)) FROM unnest($1::int[]) AS each) AS locked
+"""
 
 
 class _Spoilt(Exception):
@@ -29,12 +40,17 @@ class _Spoilt(Exception):
 
 
 class PostgresWriter(Writer):
-    def __init__(self, address: Address, connection: Connection, node: str) -> None:
+    def __init__(self, address: Address, connection: Connection, node: str, clock: Clock) -> None:
         self.refusal: str | None = None  # why this node must not write
         self._address = address
         self._connection = connection
         self._node = node
+        self._clock = clock
         super().__init__()
+
+    def doubt(self, fault: str) -> None:
+        """The heartbeat has failed, so the node is not ready until a write has worked."""
+        self._set_fault(fault)
 
     async def close(self) -> None:
         await super().close()
@@ -53,20 +69,31 @@ class PostgresWriter(Writer):
         except FAULTS as error:
             self._connection.terminate()
             self._fail([*alone, *together, *self._take_all()], self._address.words(error))
+        except Exception as error:  # if this task ended, every caller would wait for ever
+            log.exception("a group of writes failed")
+            self._connection.terminate()
+            self._fail([*alone, *together], type(error).__name__)
 
     def _take_jobs(self) -> tuple[list[Job], list[Job]]:
         jobs: list[Job] = []
         for waiting in self._waiting:
             most = max(MOST_IN_STEP - len(jobs), 1)  # at least one job of each rank, so that none starves
             jobs += [waiting.popleft() for _ in range(min(most, len(waiting)))]
-        return [job for job in jobs if job.recipients is None], [
-            job for job in jobs if job.recipients is not None
-        ]
+        alone = [job for job in jobs if job.recipients is None]
+        return alone, [job for job in jobs if job.recipients is not None]
+
+    async def _begin(self, recipients: list[int] | None) -> None:
+        if recipients is None:
+            await self._connection.execute("BEGIN")
+            await set_clock(self._clock, self._connection, _LOCK_EVERYTHING)
+        else:
+            await self._connection.execute(f"BEGIN; SELECT pg_advisory_xact_lock_shared({EVERYTHING_LOCK})")
+            await set_clock(self._clock, self._connection, _LOCK_RECIPIENTS, recipients)
 
     async def _write_alone(self, jobs: list[Job]) -> None:
         """Each job leaves the list as it is answered."""
         while jobs:
-            await self._connection.execute(f"BEGIN; SELECT pg_advisory_xact_lock({EVERYTHING_LOCK})")
+            await self._begin(None)
             deadline, done = time.monotonic() + LONGEST_ALONE, 0
             while done < len(jobs) and time.monotonic() < deadline:
                 await self._run_with_savepoint(jobs[done])
@@ -78,18 +105,17 @@ class PostgresWriter(Writer):
         if not jobs:
             return
         locks = sorted({lock for job in jobs for lock in job.recipients or ()})
-        begin = (
-            f"BEGIN; SELECT pg_advisory_xact_lock_shared({EVERYTHING_LOCK});"
-            f" SELECT count(pg_advisory_xact_lock(1, recipient)) FROM unnest(ARRAY{locks}::int[]) AS recipient"
-        )
-        await self._connection.execute(begin)
+        await self._begin(locks)
         try:
             for wave in _waves(jobs):
                 await self._run_in_step(wave)
-        except (_Spoilt, *_ABOUT_ONE_JOB):
-            await self._connection.execute(f"ROLLBACK; {begin}")
+        except (_Spoilt, *_ABOUT_ONE_JOB, *_LOST_A_RACE):
+            await self._connection.execute("ROLLBACK")
+            await self._begin(locks)
             for job in jobs:
                 await self._run_with_savepoint(job)
+                if isinstance(job.error, asyncpg.UniqueViolationError):
+                    await self._run_with_savepoint(job)
         await self._commit(jobs)
         jobs.clear()
 
