@@ -247,6 +247,12 @@ def test_a_frozen_node_may_send_one_late_copy_of_a_call_that_it_held_and_no_more
     assert 2 in broken(*frozen, replace(call(1, 119.1), node=2))
 
 
+def test_a_frozen_node_must_not_stop_the_others_until_it_thaws(broken):
+    frozen = [Setup(nodes=3), *sent(1, 90), Upset("freeze", 100, 119, node=0)]
+    assert broken(*frozen, Stall(100, 106)) == set()
+    assert broken(*frozen, Stall(100, 119.3)) == {4}
+
+
 def test_nothing_may_be_accepted_while_syncs_fail(broken):
     assert broken(*sent(1, 100), Upset("sync failure", 99, 101)) == {1}
     assert broken(*sent(1, 100), Upset("sync failure", 99, 99.995)) == set()

@@ -5,11 +5,11 @@ import itertools
 import time
 from contextlib import asynccontextmanager
 
+from tests.torture.checker.world import LEASE
 from tests.torture.faults import take_node, wait_for_a_call
 from tests.torture.ledger import Trouble, Upset
 from tests.torture.plan import CLOCK_STEP, write_whole
 
-LEASE = 15
 HEARTBEAT = 2
 LONGEST_SAFE_PAUSE = 0.6  # well within the providers' timeout
 

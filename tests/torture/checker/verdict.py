@@ -7,7 +7,7 @@ from tests.torture.checker import coverage, features
 from tests.torture.checker.each import CHECKS
 from tests.torture.checker.stories import calls_of, stories_of
 from tests.torture.checker.together import Together
-from tests.torture.checker.world import World
+from tests.torture.checker.world import LEASE, World
 from tests.torture.ledger import Call, Outcome, Request, Trouble
 
 PROMISES = {
@@ -110,6 +110,11 @@ def judge(ledger):
         start = upset.start + NOTICED_WITHIN
         for request in ledger.read(Request, "asked_at > ? AND answered_at < ?", start, upset.end):
             verdict.blame(1, f"key {request.key} was accepted in the midst of a {upset.kind}")
+    for freeze in world.freezes:
+        if any(min(end, freeze.end) - max(start, freeze.start) > LEASE for start, end in world.stalls):
+            verdict.blame(
+                4, f"node {freeze.node}, frozen at {freeze.start:.3f}, stopped the others for over {LEASE} s"
+            )
     for trouble in ledger.read(Trouble):
         verdict.blame(CONDUCT, trouble.words)
     verdict.totals.update({"kills": len(world.kills), "clean stops": len(world.stops)})

@@ -8,6 +8,7 @@ from tests.torture.ledger import Campaign, OptOut, Setup, Stall, Upset, Vendor
 
 ROUNDING = 0.002  # the API gives times to the millisecond
 CLOCKS_DIFFER = 0.025  # nodes set theirs by the database's, which takes a while to answer
+LEASE = 15
 RESERVED_FOR = 7.0  # until other nodes pick up what a dead one was about to claim
 RECOVERY = 3.0  # until everything that the store refused has been tried again
 GRACE = 2.0  # what "at once" may take, not counting stalls
