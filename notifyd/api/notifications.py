@@ -14,7 +14,7 @@ from notifyd.intake import amend
 from notifyd.intake.accept import Accepted, accept
 from notifyd.intake.request import MB, Key, SendRequest
 from notifyd.intake.users import search_address
-from notifyd.model import Notification
+from notifyd.model import Notification, load
 from notifyd.store import deliveries, notifications, search
 from notifyd.vocabulary import Status
 
@@ -176,7 +176,10 @@ async def get_notification(call: Call, id: str) -> NotificationView:
 @routes("POST", "/notifications/{id}/cancel", "send")
 async def cancel_notification(call: Call, id: str) -> NotificationView:
     """Withdraw what has not gone out. A call under way is not stopped, but is not retried."""
-    await amend.cancel(call.core, await _visible(call, id, "admin"), id if "-" in id else None)
+    notification = await _visible(call, id, "admin")
+    if "digest" in load(notification.body) and not call.caller.may():
+        raise Refusal("conflict", "this is a digest of several notifications; cancel each by its own id")
+    await amend.cancel(call.core, notification, id if "-" in id else None)
     return await get_notification(call, id)
 
 

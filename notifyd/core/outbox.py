@@ -50,7 +50,7 @@ async def reschedule(
 ) -> None:
     """Queue the delivery to join its line at another time."""
     await _set_due(core, tx, delivery, reason, due_at)
-    await _move_fallback(core, tx, delivery)
+    await move_fallback(core, tx, delivery)
 
 
 async def end(
@@ -66,8 +66,8 @@ async def end(
     await callbacks.report_delivery(core, tx, delivery)
     if status == "delivered" and delivery.fallback_step is not None:
         await cancel_fallback(core, tx, delivery.notification_seq, keep_step=delivery.fallback_step)
-    elif status != "cancelled":
-        await _move_fallback(core, tx, delivery)
+    elif status in fallback.GAVE_UP:
+        await move_fallback(core, tx, delivery)
     if delivery.needs_cleanup:
         await _clean_up(core, tx, delivery.notification_seq)
 
@@ -103,13 +103,13 @@ async def _set_due(
     await _save(core, tx, delivery)
 
 
-async def _move_fallback(core: Core, tx: Transaction, changed: Delivery) -> None:
+async def move_fallback(core: Core, tx: Transaction, changed: Delivery, *, afresh: bool = False) -> None:
     if changed.fallback_step is None:
         return
     notification = await notifications.get(tx, changed.notification_seq)
     patience = core.config.category(notification.category).fallback_after
     siblings = await deliveries.of_notification(tx, notification.seq)
-    for delivery, due_at in fallback.due_times(siblings, patience, core.clock.now()):
+    for delivery, due_at in fallback.due_times(siblings, patience, core.clock.now(), afresh=afresh):
         await _set_due(core, tx, delivery, fallback.WAITING, due_at)
 
 
@@ -119,7 +119,7 @@ async def _clean_up(core: Core, tx: Transaction, notification_seq: int) -> None:
     if any(status in OPEN for status in statuses):
         return
     notification = await notifications.get(tx, notification_seq)
-    if notification.sensitive:
+    if notification.sensitive or core.config.category(notification.category).sensitive:
         await wipe(core, tx, notification)
     elif not any(status in REPLAYABLE for status in statuses):
         await discard_attachments(core, tx, notification)

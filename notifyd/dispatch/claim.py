@@ -56,6 +56,8 @@ async def claim(core: Core, seq: int, approach: Approach, tx: Transaction) -> Cl
         return None
 
     notification = await notifications.get(tx, delivery.notification_seq)
+    if core.config.category(notification.category).sensitive:  # perhaps only since it was accepted
+        notification.sensitive = delivery.needs_cleanup = True
     user = device = None
     if delivery.channel != CALLBACK:
         user = await users.get(tx, notification.user_id) if notification.user_id else None

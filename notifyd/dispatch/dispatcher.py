@@ -79,6 +79,8 @@ class Dispatcher:
         task.add_done_callback(self._retiring.discard)
 
     async def set_paused(self, channel: str | None, paused: bool) -> None:
+        if not paused and self._core.paused:
+            await self._core.db.write(partial(space_out_fallbacks, self._core))
         await pausing.set_paused(self._core, channel, paused)
         self._choose_again()
 

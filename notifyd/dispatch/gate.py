@@ -140,6 +140,8 @@ class Gate:
         permit.is_spent = True
         self._unspent -= 1
         self._last_call_at = self._clock.now()
+        if self._allowance:
+            self._allowance.spend(self._last_call_at)
         if self.bucket:
             self.bucket.spend(self._last_call_at)
             self._hand_out()

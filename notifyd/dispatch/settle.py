@@ -6,7 +6,7 @@ import structlog
 
 from notifyd.core import Core, outbox, receipts
 from notifyd.model import Delivery
-from notifyd.policy import fallback, retries
+from notifyd.policy import retries
 from notifyd.providers.base import Failure
 from notifyd.store import Transaction, deliveries, stats
 from notifyd.store.cluster import Cluster
@@ -69,11 +69,9 @@ async def recover(core: Core, tx: Transaction) -> None:
 
 
 async def space_out_fallbacks(core: Core, tx: Transaction) -> None:
-    """Steps that all fell due during a stop still go one at a time: moving one moves the next."""
-    started_at = core.clock.now()
-    for step in await deliveries.overdue_fallback_steps(tx, started_at):
-        if step.due_at < started_at:
-            await outbox.reschedule(core, tx, step, fallback.WAITING, started_at)
+    """Steps that all fell due during a stop or a pause still go one at a time."""
+    for step in await deliveries.overdue_fallback_steps(tx, core.clock.now()):
+        await outbox.move_fallback(core, tx, step, afresh=True)
 
 
 async def take_over(core: Core, cluster: Cluster, tx: Transaction) -> None:

@@ -195,7 +195,12 @@ async def _by_ids(core: Core, ids: list[str], tally: Tally) -> AsyncIterator[lis
         found = [d for d in siblings if d.id == given or (d.notification_id == given and d.status == "dlq")]
         seqs.update(delivery.seq for delivery in found)
         if not found:
-            tally.skipped.append({"id": given, "reason": "there is no such dead letter"})
+            hint = (
+                "; a failed delivery is replayed by its own id"
+                if any(d.status == "failed" for d in siblings)
+                else ""
+            )
+            tally.skipped.append({"id": given, "reason": f"there is no such dead letter{hint}"})
     ordered = sorted(seqs)
     for start in range(0, len(ordered), LETTERS_PER_STEP):
         yield ordered[start : start + LETTERS_PER_STEP]

@@ -13,7 +13,7 @@ from notifyd.core import Core, outbox
 from notifyd.core.lines import line_of, lock_of
 from notifyd.errors import Refusal, invalid
 from notifyd.fields import Email, Strict
-from notifyd.intake.request import Line, Locale, check_data
+from notifyd.intake.request import Key, Line, Locale, check_data
 from notifyd.locales import clean_timezone
 from notifyd.model import Device, User, dump, lane_name, load, new_id, route_name
 from notifyd.policy.quiet_hours import held_until
@@ -48,6 +48,7 @@ class QuietHours(Strict):
 
 
 class UserFields(Strict):
+    id: Key | None = None  # so that what GET gave can be put back
     name: Line | None = None
     email: Email | None = None
     phone: Line | None = None
@@ -58,7 +59,7 @@ class UserFields(Strict):
 
 
 class DeviceFields(Strict):
-    platform: Platform
+    platform: Platform = "webpush"  # a subscription needs no naming
     token: str | None = Field(None, max_length=2048)
     subscription: dict[str, Any] | None = None
 
@@ -100,8 +101,10 @@ def search_address(core: Core, text: str) -> str:
 
 async def save_user(core: Core, user_id: str, fields: UserFields, *, is_patch: bool) -> User:
     """Replace the user; or, as a patch, change the fields given, where null clears one."""
+    if fields.id not in (None, user_id):
+        raise invalid("id", "differs from the id in the URL; a user's id cannot be changed")
     changes = {
-        name: getattr(fields, name) for name in fields.model_fields_set - {"quiet_hours", "attributes"}
+        name: getattr(fields, name) for name in fields.model_fields_set - {"id", "quiet_hours", "attributes"}
     }
     if fields.phone is not None:
         changes["phone"] = clean_phone_field(core, fields.phone, "phone")
@@ -175,6 +178,8 @@ async def register_device(core: Core, user_id: str, fields: DeviceFields) -> Dev
 
 
 def _read_token(core: Core, fields: DeviceFields) -> tuple[str, Any]:
+    if not (fields.subscription or "platform" in fields.model_fields_set):
+        raise invalid("platform", 'is required beside a token: "fcm" or "apns"')
     is_web = fields.platform == "webpush"
     field, other = ("subscription", "token") if is_web else ("token", "subscription")
     if not getattr(fields, field) or getattr(fields, other):

@@ -5,11 +5,16 @@ from itertools import groupby
 from notifyd.model import Delivery
 
 WAITING = "fallback"  # the reason of a step whose turn has not come
-_GAVE_UP = ("failed", "dlq", "suppressed")
+GAVE_UP = ("failed", "dlq", "suppressed")
 
 
-def due_times(deliveries: list[Delivery], patience: float, now: float) -> list[tuple[Delivery, float]]:
-    """The waiting steps whose time has changed: each follows the one before at once on failure, else later."""
+def due_times(
+    deliveries: list[Delivery], patience: float, now: float, *, afresh: bool = False
+) -> list[tuple[Delivery, float]]:
+    """The waiting steps whose time has changed: each follows the one before at once on failure, else later.
+
+    `afresh` is for after a stop or a pause, when a step that is overdue and untried begins only now.
+    """
     steps = [delivery for delivery in deliveries if delivery.fallback_step is not None]
     moves = []
     next_due = None
@@ -21,6 +26,7 @@ def due_times(deliveries: list[Delivery], patience: float, now: float) -> list[t
                 due = min(due, now) if next_due <= now else next_due
                 if due != delivery.due_at:
                     moves.append((delivery, due))
-            starts.append(due)
-        next_due = now if all(delivery.status in _GAVE_UP for delivery in step) else max(starts) + patience
+            is_untried = delivery.status == "queued" and not delivery.attempts
+            starts.append(max(due, now) if afresh and is_untried else due)
+        next_due = now if all(delivery.status in GAVE_UP for delivery in step) else max(starts) + patience
     return moves

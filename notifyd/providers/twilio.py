@@ -59,8 +59,8 @@ _SERVICE_SID = re.compile(r"MG[0-9A-Za-z]{32}")
 
 
 def _check_account_sid(sid: SecretStr) -> SecretStr:
-    if not re.fullmatch(r"AC[0-9A-Za-z]{32}", sid.get_secret_value()):
-        raise ValueError('use the Account SID: "AC" and 32 more characters')
+    if not re.fullmatch(r"AC[0-9A-Za-z]{1,64}", sid.get_secret_value()):
+        raise ValueError('use the Account SID: "AC", then letters and digits')
     return sid
 
 

@@ -58,6 +58,14 @@ class Database:
         """
         return self._writer.submit(work, rank, recipients)
 
+    async def size(self) -> int:
+        """In bytes."""
+        if self.cluster:
+            return int(await self.searches.value("SELECT pg_database_size(current_database())"))
+        return int(
+            await self.lookups.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+        )
+
     async def check_writable(self) -> None:
         """Raises Refusal unless the last write worked, or a new one does."""
 

@@ -41,7 +41,7 @@ FAMILIES = {
     "notifyd_provider_quota_used": ("gauge", "Calls within the quota's rolling window."),
     "notifyd_provider_quota_limit": ("gauge", "Calls that the quota allows."),
     "notifyd_database_writable": ("gauge", "0 while nothing can be stored, and sends are answered with 503."),
-    "notifyd_database_bytes": ("gauge", "Size of the database with its write-ahead log."),
+    "notifyd_database_bytes": ("gauge", "Size of the database."),
     "notifyd_disk_free_bytes": ("gauge", "Space left on the file system of the data folder."),
     "notifyd_disk_size_bytes": ("gauge", "Size of that file system."),
     "notifyd_build_info": ("gauge", "Always 1, with the version as a label."),
@@ -147,8 +147,8 @@ async def _add_storage(page: Exposition, core: Core) -> None:
         await core.db.check_writable()
         page.add("notifyd_database_writable", 1)
     folder = core.config.server.data_dir
-    files = (folder / "notifyd.db", folder / "notifyd.db-wal")
-    page.add("notifyd_database_bytes", sum(file.stat().st_size for file in files if file.exists()))
+    with suppress(Refusal):
+        page.add("notifyd_database_bytes", await core.db.size())
     disk = shutil.disk_usage(folder)
     page.add("notifyd_disk_free_bytes", disk.free)
     page.add("notifyd_disk_size_bytes", disk.total)

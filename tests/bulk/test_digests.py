@@ -113,6 +113,22 @@ async def test_a_cancel_takes_one_out_and_the_last_takes_the_digest_with_it(noti
     assert_problem(await notifyd.post(f"notifications/{ids[0]}/cancel"), 409)
 
 
+async def test_a_key_cannot_cancel_what_others_have_in_its_digest(start):
+    notifyd = await start(categories=CATEGORIES, api_keys=[{"name": "cron", "key": "cron-key"}])
+    body = {
+        "to": {"email": "ops@example.com"},
+        "category": next(iter(CATEGORIES)),
+        "content": {"body": "Disk"},
+    }
+    mine = (await notifyd.post("notifications", body, key="cron-key"))["notification_id"]
+    await notifyd.post("notifications", body)
+    digest_id = (await notifyd.show(mine))["digest_id"]
+
+    for target in (digest_id, f"{digest_id}-1"):
+        assert_problem(await notifyd.post(f"notifications/{target}/cancel", key="cron-key"), 409)
+    assert await notifyd.counts() == {"queued": 1}
+
+
 async def test_a_text_that_only_just_fits_still_fits_when_folded(notifyd, sms):
     await fire(notifyd, *[{"to": {"phone": "+12025550143"}, "content": {"body": "x" * 1530}}] * 2)
     await close_window(notifyd, sent=1)

@@ -158,3 +158,16 @@ async def test_attachments_are_wiped_too(shop, smtp, log, is_refused):
     shop.clock.advance(61)
     await shop.wait_for(sent, "dlq" if is_refused else "sent")
     await check_gone(shop, log, sent, CODE, *encoded)
+
+
+@pytest.mark.sqlite_only
+async def test_a_category_made_sensitive_wipes_what_was_already_waiting(start, tmp_path):
+    notifyd = await start(categories={"pin": {}})
+    await notifyd.post("queue/pause")
+    sent = await notifyd.send("ann@example.com", "Your pin is 666123", category="pin")
+    notifyd.tables["categories"]["pin"]["sensitive"] = True
+    await notifyd.post("reload")
+    await notifyd.post("queue/resume")
+    await notifyd.wait_for(sent, "sent")
+    await notifyd.stop()
+    assert b"666123" not in (tmp_path / "data/notifyd.db").read_bytes()

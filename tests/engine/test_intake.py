@@ -244,3 +244,10 @@ async def test_a_batch_answers_each_item_and_a_bad_one_fails_alone(start):
     ]
     assert results[3]["replayed"] and results[3]["notification_id"] == results[0]["notification_id"]
     await notifyd.wait_for_counts(sent=1)
+
+
+async def test_a_user_can_be_put_back_as_it_was_read_but_not_renamed(start):
+    notifyd = await start()
+    user = (await notifyd.get(f"users/{await notifyd.add_user(name='Ann')}")).json
+    assert (await notifyd.put("users/u1", user)).json == user
+    assert (await notifyd.put("users/u2", user)).json["field"] == "id"

@@ -64,6 +64,16 @@ async def test_steps_that_fell_due_during_a_stop_still_go_one_at_a_time(shop):
     await once(shop, sent, "email")
 
 
+async def test_steps_that_fell_due_during_a_pause_still_go_one_at_a_time(shop):
+    await shop.post("queue/pause")
+    sent = await alert(shop)
+    shop.clock.advance(600)
+    await shop.post("queue/resume")
+    assert await once(shop, sent, "push") == ["sent", "queued", "queued"]
+    shop.clock.advance(121)
+    assert await once(shop, sent, "sms") == ["sent", "sent", "queued"]
+
+
 async def test_a_failure_or_a_failed_receipt_brings_the_next_channel_at_once(shop, fcm, twilio):
     fcm.script(fcm.FAILURES["dead"])
     sent = await alert(shop)

@@ -157,3 +157,12 @@ async def test_one_apns_token_serves_fifty_pushes_and_an_expired_one_is_renewed(
     await run_until_sent(notifyd, await notifyd.send(user_id="u2"))
     assert vendor.taken[-1].request.headers["authorization"] != token
     assert await devices_enabled(notifyd, "u2") == [True]
+
+
+async def test_a_subscription_needs_no_platform_and_a_token_does(start):
+    notifyd = await start()
+    await notifyd.add_user()
+    async with FakeWebPush() as vendor:
+        subscription = vendor.device()["subscription"]
+    assert (await notifyd.post("users/u1/devices", {"subscription": subscription}))["platform"] == "webpush"
+    assert (await notifyd.post("users/u1/devices", {"token": "abc"})).json["field"] == "platform"
