@@ -7,11 +7,12 @@ from notifyd.core.callbacks import CHANNEL as CALLBACK
 from notifyd.core.catalog import Entry
 from notifyd.core.compose import template_for
 from notifyd.errors import Refusal
-from notifyd.model import NEVER, Campaign, Delivery, Device, Notification, User
+from notifyd.model import NEVER, Campaign, Delivery, Device, Notification, User, lane_name
 from notifyd.policy.quiet_hours import held_until
 from notifyd.store import Transaction, campaigns, deliveries, notifications, users
 
 HELD_TOGETHER = 200
+URGENT_SUSPECTS_LEAD = 5.0  # seconds
 
 
 @dataclass(slots=True)
@@ -40,8 +41,10 @@ async def claim(core: Core, seq: int, approach: Approach, tx: Transaction) -> Cl
     if delivery is None or delivery.channel in paused:
         return None
     if cluster := core.db.cluster:
-        if not cluster.holds_lease or (delivery.crashes and await deliveries.is_suspect_sending(tx)):
-            raise Refusal("unavailable", "this node's lease is in doubt, or another suspect is under way")
+        if not cluster.holds_lease:
+            raise Refusal("unavailable", "this node's lease is in doubt")
+        if delivery.crashes:
+            await _wait_for_other_suspects(core, tx, delivery, now)
         delivery.node = cluster.node
     if delivery.expires_at is not None and now >= delivery.expires_at:
         await outbox.end(core, tx, delivery, "expired", "ttl")
@@ -77,6 +80,16 @@ async def claim(core: Core, seq: int, approach: Approach, tx: Transaction) -> Cl
     delivery.template_version = entry.stored.version if entry else None
     await deliveries.save(tx, delivery)
     return Claim(delivery, notification, user, device, entry, campaign)
+
+
+async def _wait_for_other_suspects(core: Core, tx: Transaction, delivery: Delivery, now: float) -> None:
+    """The quarantine across nodes. A `high` suspect goes first, unless it has been held up for long."""
+    is_urgent = delivery.priority == "high"
+    urgent_lanes = [] if is_urgent else [lane_name(route, "high") for route in core.routes]
+    if await deliveries.is_suspect_sending(tx) or await deliveries.is_suspect_ready(
+        tx, urgent_lanes, now - URGENT_SUSPECTS_LEAD, now
+    ):
+        raise Refusal("unavailable", "another suspect goes first", retry_after=0.05 if is_urgent else None)
 
 
 async def _may_go(

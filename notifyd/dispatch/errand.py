@@ -104,7 +104,7 @@ class Errand:
             self._core.db.room.require_for_sending()
             try:
                 async with gate.provider.connection() as send:
-                    if claimed := await self._claim(approach, gate):
+                    if claimed := await self._claim(approach, permit):
                         began_at = self._core.clock.now()
                         outcome = await self._call(permit, claimed, send)
             except Exception as error:
@@ -122,11 +122,13 @@ class Errand:
         if claimed and outcome:
             await self._settle(permit, claimed, outcome)
 
-    async def _claim(self, approach: Approach, calling: Gate | None) -> Claim | None:
+    async def _claim(self, approach: Approach, permit: Permit | None) -> Claim | None:
         async def work(tx: Transaction) -> Claim | None:
+            if permit and permit.gate.has_lapsed(permit, self._core.clock.now()):
+                return None
             claimed = await claim(self._core, self._candidate.seq, approach, tx)
-            if claimed and calling:
-                calling.record_call(tx, self._core.clock.now())
+            if claimed and permit:
+                permit.gate.record_call(tx, permit, self._core.clock.now())
             return claimed
 
         self.has_claimed = True

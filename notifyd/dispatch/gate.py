@@ -11,7 +11,7 @@ import structlog
 
 from notifyd.clock import Timer
 from notifyd.core import Core
-from notifyd.dispatch.allowance import Allowance
+from notifyd.dispatch.allowance import GRANT_LASTS, Allowance
 from notifyd.dispatch.health import Health
 from notifyd.dispatch.limits import Quota, TokenBucket
 from notifyd.model import Obstacle
@@ -30,6 +30,8 @@ class Permit:
     health: Health
     ready_at: float
     answer: asyncio.Future[bool]
+    granted_at: float = 0.0
+    is_forfeit: bool = False  # so old that it may have left the quota's window
     is_trial: bool = False
     is_spent: bool = False
     waited_for: str | None = None
@@ -154,7 +156,7 @@ class Gate:
                 quota.record(self._clock.now())  # the latest time at which the vendor can have counted it
         else:
             self._unspent -= 1
-            if self._allowance:
+            if self._allowance and not permit.is_forfeit:
                 self._allowance.change(+1)
         if permit.is_trial:
             permit.health.trial_under_way = False
@@ -163,8 +165,17 @@ class Gate:
         else:
             self._hand_out()
 
-    def record_call(self, tx: Transaction, now: float) -> None:
-        if not self._allowance:  # which records a call as it grants it
+    def has_lapsed(self, permit: Permit, now: float) -> bool:
+        """With several nodes a quota counts a call as it is granted, which a stalled claim can leave far behind."""
+        if self._allowance:
+            permit.is_forfeit = any(
+                now > permit.granted_at + quota.limit.seconds / 2 for quota in self.quotas
+            )
+        return permit.is_forfeit
+
+    def record_call(self, tx: Transaction, permit: Permit, now: float) -> None:
+        is_counted = self._allowance and not (self.quotas and now > permit.granted_at + GRANT_LASTS)
+        if not is_counted:
             tx.calls.append(((self.name, self._slot_of(now)), now))
 
     def _slot_of(self, now: float) -> int:
@@ -279,6 +290,7 @@ class Gate:
     def _grant(self, permit: Permit) -> None:
         if self._allowance:
             self._allowance.change(-1)
+        permit.granted_at = self._clock.now()
         self.under_way += 1
         self._unspent += 1
         self._not_urgent += permit.priority != "high"

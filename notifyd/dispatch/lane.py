@@ -79,7 +79,8 @@ class Lane:
             if not isinstance(error, Refusal):  # the store has already said why it cannot write
                 log.exception("a worker failed", lane=self.name)
             errand.has_claimed = False
-            await self.setting.core.clock.sleep(PAUSE_AFTER_FAULT)
+            told = error.retry_after if isinstance(error, Refusal) else None
+            await self.setting.core.clock.sleep(min(told or PAUSE_AFTER_FAULT, PAUSE_AFTER_FAULT))
         finally:
             del self._errands[seq]
             self._free_worker(seq)

@@ -40,7 +40,7 @@ class SmsSource(Strict):
 
 
 class PushSource(Strict):
-    title: Text
+    title: Text | None = None
     body: Text
 
 

@@ -229,6 +229,11 @@ async def is_suspect_sending(db: Reader) -> bool:
     return bool(await db.one("SELECT 1 FROM deliveries WHERE status = 'sending' AND crashes > 0 LIMIT 1"))
 
 
+async def is_suspect_ready(db: Reader, lanes: list[str], since: float, now: float) -> bool:
+    sql = f"SELECT 1 FROM deliveries WHERE lane = ? AND {_READY} AND next_attempt_at BETWEEN ? AND ? AND crashes > 0"
+    return any([await db.one(f"{sql} LIMIT 1", (lane, since, now)) for lane in lanes])
+
+
 async def remember_ref(tx: Transaction, provider: str, ref: str, delivery_seq: int) -> None:
     await tx.execute(
         "INSERT INTO provider_refs VALUES (?, ?, ?)"

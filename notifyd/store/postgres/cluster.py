@@ -42,8 +42,8 @@ _RENEW = f"""
     ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, about = excluded.about
 """
 
-# The server's own timeout misses a node that froze or vanished in the middle of a statement.
-_FREE_LOCKS_OF_THE_DEAD = f"""
+# The server's own timeout, of the same length, misses a node that froze or vanished in the middle of a statement.
+_FREE_LOCKS_OF_THE_FROZEN = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = current_database() AND usename = current_user AND xact_start IS NOT NULL
         AND application_name IN (SELECT 'notifyd ' || id FROM nodes WHERE seen_at < {NOW} - $1)
@@ -101,7 +101,7 @@ class PostgresCluster(Cluster):
         await set_clock(self._clock, line, f"SELECT {NOW}")
         await line.execute(_RENEW, self.node, dump(about))
         if self._may_judge_others:
-            await line.execute(_FREE_LOCKS_OF_THE_DEAD, self.LEASE)
+            await line.execute(_FREE_LOCKS_OF_THE_FROZEN, self.LEASE / 3)
             await line.execute(f"DELETE FROM nodes WHERE seen_at < {NOW} - 3600")
         return await line.fetch(
             f"SELECT * FROM nodes WHERE seen_at > {NOW} - $1 ORDER BY started_at, id", self.LEASE
