@@ -19,6 +19,7 @@ from notifyd.vocabulary import PRIORITIES, Priority
 GRANT_LASTS = 0.5  # an older one could leave in a bunch with other nodes' calls
 TURN_KEPT_FOR = 1.0  # at most, for a node whose `high` message is waiting for the next token
 ASK_AFTER_TURN = 0.02
+FULL_FOR = 10.0  # then ask again, since another node may have given some back
 HELD_AT_MOST = 30.0  # between a grant and the claim that finds it unneeded
 PAUSE_WHILE_STORE_IS_DOWN = 1.0
 
@@ -70,6 +71,8 @@ class Allowance:
 
     def change(self, calls: int) -> None:
         self._left += calls
+        if calls > 0 and self._full:  # those who were turned away may have room after all
+            asyncio.get_running_loop().call_soon(self._on_obstacle)
 
     def spend(self, now: float) -> None:
         """A call starts. If a stall has held it up, the other nodes' are leaving now too, and use up the burst."""
@@ -130,8 +133,9 @@ class Allowance:
             calls = min(calls, allowed_calls(quota, priority) - used)
             for each in PRIORITIES:
                 if used >= allowed_calls(quota, each):
+                    until = min(oldest_at + span, now + FULL_FOR)
                     self._full[each] = Obstacle(
-                        "quota", self._name, f"its quota of {quota} is used up", oldest_at + span
+                        "quota", self._name, f"its quota of {quota} is used up", until
                     )
         if bucket and calls > 0:
             calls, again_at = await self._take_tokens(tx, priority, calls, bucket, unused, now)

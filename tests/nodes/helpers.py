@@ -55,6 +55,7 @@ def silenced(notifyd):
 
 @asynccontextmanager
 async def stopped(postgres):
+    await asyncio.to_thread(postgres.sql, "CHECKPOINT")  # or the start would replay every earlier test
     await asyncio.to_thread(postgres.stop)
     try:
         yield

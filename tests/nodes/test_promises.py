@@ -198,6 +198,17 @@ async def test_what_is_granted_and_not_used_goes_back(node, vendor, clock):
     await notifyd.wait_for_counts(suppressed=4, sent=5, queued=1)
 
 
+async def test_a_message_turned_away_by_a_full_quota_takes_what_comes_back(node, monkeypatch):
+    monkeypatch.setattr(allowance, "FULL_FOR", HOUR)
+    notifyd = await node(provider={"quota": ["1/h"]}, categories={"marketing": {}})
+    await notifyd.post("queue/pause", {})
+    await notifyd.send("gone@example.com", category="marketing")
+    await notifyd.send("a@example.com")
+    await notifyd.post("unsubscribe", {"to": {"email": "gone@example.com"}})
+    await notifyd.post("queue/resume", {})
+    await notifyd.wait_for_counts(suppressed=1, sent=1)
+
+
 async def test_high_takes_the_next_token_from_bulk_on_other_nodes(node, vendor, clock, monkeypatch):
     monkeypatch.setattr(allowance, "TURN_KEPT_FOR", 60)  # the clock's jump overshoots the token's time
     options = {"provider": {"rate": "1/h"}, "workers": {"low": 3}}
