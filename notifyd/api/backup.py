@@ -11,7 +11,7 @@ from aiohttp import web
 
 from notifyd.api.routing import Call, Routes
 from notifyd.errors import Refusal
-from notifyd.store import snapshots
+from notifyd.store.sqlite import snapshots
 
 routes = Routes()
 

@@ -7,7 +7,7 @@ import click
 
 from notifyd.cli import options
 from notifyd.cli.exits import Exit, Stop
-from notifyd.cli.finding import read_toml, find_config
+from notifyd.cli.finding import find_config, read_toml
 from notifyd.cli.output import complain, counted, local_time, say
 from notifyd.errors import StartError
 from notifyd.units import format_time

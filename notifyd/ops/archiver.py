@@ -25,9 +25,9 @@ from notifyd.store import (
     retention,
     room,
     search,
-    snapshots,
     state,
 )
+from notifyd.store.sqlite import snapshots
 from notifyd.units import HOUR, MINUTE
 from notifyd.vocabulary import OPEN
 

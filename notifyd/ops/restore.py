@@ -19,20 +19,10 @@ from notifyd.intake import erasure
 from notifyd.model import Choice
 from notifyd.policy.consent import with_choice
 from notifyd.signing import Signer
-from notifyd.store import (
-    Database,
-    Transaction,
-    campaigns,
-    carry_over,
-    choices,
-    counters,
-    erasures,
-    snapshots,
-    state,
-    suppressions,
-)
-from notifyd.store.carry_over import Newer
-from notifyd.store.database import locked_folder
+from notifyd.store import Transaction, campaigns, choices, counters, erasures, state, suppressions
+from notifyd.store.sqlite import carry_over, snapshots
+from notifyd.store.sqlite.carry_over import Newer
+from notifyd.store.sqlite.database import locked_folder, open_sqlite
 from notifyd.units import format_time
 
 
@@ -67,7 +57,7 @@ async def restore(config: Config, clock: Clock, backup: Path) -> Restored:
                 shutil.copyfile(backup, draft)
                 snapshots.unseal(draft)
                 snapshots.verify(draft)
-                async with Database.open(workshop) as db:
+                async with open_sqlite(workshop) as db:
                     await _bring_up_to_date(Core(config, clock, db), current, draft, result)
                 if result.erasures:
                     snapshots.copy(draft, draft)  # which leaves out the unused space

@@ -1,30 +1,11 @@
-"""The SQLite file: its lock, its connections and the way in for reads and writes."""
+"""The way in for reads and writes, whichever store is behind it."""
 
-import secrets
-import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Collection
 
-import aiosqlite
-
-from notifyd.errors import StartError
-from notifyd.files import try_lock
-from notifyd.store import schema, snapshots
 from notifyd.store.cluster import Cluster
 from notifyd.store.room import Room
-from notifyd.store.session import DirectReader, Reader, ThreadReader, Transaction
-from notifyd.store.sqlite_writer import SqliteWriter
+from notifyd.store.session import Reader, Transaction
 from notifyd.store.writer import Rank, ResultT, Writer
-
-WRITER_PRAGMAS = (
-    "synchronous = FULL",
-    "secure_delete = ON",
-    "temp_store = MEMORY",  # savepoint journals hold message content, which must not reach a temporary file
-    "cache_size = -16000",
-    "journal_size_limit = 16777216",
-)
-CHECKPOINT_PAGES = 2000
 
 
 class Database:
@@ -75,62 +56,3 @@ class Database:
         self.room.require_for_intake()
         if self._writer.fault:
             await self.write(touch)
-
-    @classmethod
-    @asynccontextmanager
-    async def open(cls, folder: Path) -> AsyncIterator["Database"]:
-        path = folder / snapshots.DATABASE_NAME
-        async with AsyncExitStack() as stack:
-            try:
-                stack.enter_context(locked_folder(folder))
-                if not path.exists():
-                    path.touch(mode=0o600)
-                connection = stack.enter_context(closing(_connect(path)))
-                room = Room(path)
-                secret = _prepare(connection, path, room)
-            except OSError as error:
-                raise StartError(f"server.data_dir: cannot use {error.filename}: {error.strerror}") from None
-            except sqlite3.OperationalError as error:
-                raise StartError(f"cannot open {path}: {error}") from None
-            except (sqlite3.DatabaseError, snapshots.Damaged) as error:
-                raise StartError(f"{path} is damaged, and has been left as it is: {error}") from None
-
-            # Only the writer may checkpoint, which a last connection does as it closes: so it closes last.
-            writer = SqliteWriter(connection)
-            stack.push_async_callback(writer.close)
-            direct = stack.enter_context(closing(_connect(path)))
-            direct.execute("PRAGMA query_only = ON")
-            threaded = await stack.enter_async_context(aiosqlite.connect(path, isolation_level=None))
-            await threaded.execute("PRAGMA query_only = ON")
-            yield cls(writer, DirectReader(direct), ThreadReader(threaded), room, secret)
-
-
-@contextmanager
-def locked_folder(folder: Path) -> Iterator[None]:
-    """The lock is a file of its own: closing any descriptor on the database would drop SQLite's locks."""
-    folder.mkdir(mode=0o710, parents=True, exist_ok=True)  # the group may pass through, to the socket
-    with try_lock(folder / "notifyd.lock") as is_ours:
-        if not is_ours:
-            raise StartError(f"another notifyd is already running on {folder} and holds its lock")
-        yield
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=512)
-
-
-def _prepare(connection: sqlite3.Connection, path: Path, room: Room) -> bytes:
-    """Set the writer's connection up, and return the installation's secret."""
-    for pragma in WRITER_PRAGMAS:
-        connection.execute(f"PRAGMA {pragma}")
-    # On a small disk the log must stay well within the room that is kept for results.
-    connection.execute(
-        f"PRAGMA wal_autocheckpoint = {max(min(CHECKPOINT_PAGES, room.reserve // 8 // 4096), 10)}"
-    )
-    schema.migrate(connection, path)
-    stored = connection.execute("SELECT value FROM secrets WHERE name = 'signing'").fetchone()
-    secret: bytes = stored[0] if stored else secrets.token_bytes(32)
-    if not stored:
-        connection.execute("INSERT INTO secrets VALUES ('signing', ?)", (secret,))
-    connection.execute("PRAGMA busy_timeout = 0")  # from here on, waiting would hold the event loop
-    return secret

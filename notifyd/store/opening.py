@@ -7,6 +7,7 @@ from notifyd.clock import Clock
 from notifyd.config.schema import Server
 from notifyd.errors import StartError
 from notifyd.store.database import Database
+from notifyd.store.sqlite.database import open_sqlite
 
 
 def require_asyncpg() -> None:
@@ -16,7 +17,7 @@ def require_asyncpg() -> None:
 
 def open_store(server: Server, clock: Clock) -> AbstractAsyncContextManager[Database]:
     if not server.database:
-        return Database.open(server.data_dir)
+        return open_sqlite(server.data_dir)
     require_asyncpg()
     from notifyd.store.postgres.database import open_postgres
 

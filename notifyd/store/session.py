@@ -1,14 +1,10 @@
 """The handles through which the store's modules run SQL."""
 
-import sqlite3
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import fields
 from hashlib import blake2b
 from operator import attrgetter
-from types import NoneType
 from typing import Any, Generic, TypeVar
-
-import aiosqlite
 
 from notifyd.addresses import fold
 
@@ -20,10 +16,6 @@ ResultT = TypeVar("ResultT")
 # SQLite moves the first 4 KB of a row between pages and may leave stale copies of it behind. The rest lies
 # in overflow pages, which `secure_delete` zeroes. So whatever must be wiped for good is stored after this.
 WIPE_PADDING = " " * 4096
-
-# For any other type than the four that it stores, sqlite3 searches for an adapter, and a miss costs two exceptions.
-sqlite3.register_adapter(NoneType, {None: None}.get)
-sqlite3.register_adapter(bool, int)
 
 
 class Reader:
@@ -37,26 +29,6 @@ class Reader:
     async def value(self, sql: str, params: Params = ()) -> Any:
         rows = await self.all(sql, params)
         return rows[0][0] if rows else None
-
-
-class ThreadReader(Reader):
-    """For lists and searches, which may touch many pages."""
-
-    def __init__(self, connection: aiosqlite.Connection) -> None:
-        self.connection = connection
-
-    async def all(self, sql: str, params: Params = ()) -> list[Row]:
-        return [tuple(row) for row in await self.connection.execute_fetchall(sql, params)]
-
-
-class DirectReader(Reader):
-    """For look-ups by index. They take microseconds, far less than a hop to a thread, so they run in place."""
-
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self.connection = connection
-
-    async def all(self, sql: str, params: Params = ()) -> list[Row]:
-        return self.connection.execute(sql, params).fetchall()
 
 
 class Transaction(Reader):
@@ -98,21 +70,6 @@ class Transaction(Reader):
     def sample(self, at: float, name: str, change: int = 1) -> None:
         """The same for a count over time."""
         self.samples.append((int(at // 60), name, change))
-
-
-class SqliteTransaction(DirectReader, Transaction):
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        Transaction.__init__(self)
-        self.connection = connection
-
-    async def execute(self, sql: str, params: Params = ()) -> int:
-        return self.connection.execute(sql, params).rowcount
-
-    async def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
-        self.connection.executemany(sql, rows)
-
-    async def insert(self, sql: str, params: Params) -> int:
-        return self.connection.execute(sql, params).lastrowid or 0
 
 
 class Table(Generic[RecordT]):

@@ -9,7 +9,8 @@ from contextlib import closing
 import pytest
 
 from notifyd.errors import StartError
-from notifyd.store import Rank, sqlite_writer
+from notifyd.store import Rank
+from notifyd.store.sqlite import writer as sqlite_writer
 from tests.engine.helpers import (
     DAY,
     HOUR,

@@ -11,7 +11,7 @@ import pytest
 
 from notifyd.model import Device
 from notifyd.store import Rank, counters, deliveries, marks, provider_calls, state, suppressions, users
-from notifyd.store.schema import migrations
+from notifyd.store.formats import migrations
 from tests.engine.by_hand import LANE, open_outbox
 from tests.engine.helpers import HOUR, later
 from tests.servers.postgres import rows

@@ -1,6 +1,6 @@
 import pytest
 
-from notifyd.store import schema
+from notifyd.store.sqlite import schema
 
 
 @pytest.fixture

@@ -16,10 +16,10 @@ from notifyd.model import dump, load
 from notifyd.store import deliveries
 from notifyd.store.cluster import Cluster, Node
 from notifyd.store.deliveries import Candidate
+from notifyd.store.formats import migrations
 from notifyd.store.postgres.connecting import FAULTS, NOW, Address, Connection, set_clock, stored_format
 from notifyd.store.postgres.session import Pool, PostgresTransaction
 from notifyd.store.postgres.writer import CHANNEL, PostgresWriter
-from notifyd.store.schema import migrations
 from notifyd.store.session import Reader, Transaction
 from notifyd.store.writer import ResultT
 

@@ -9,7 +9,7 @@ import asyncpg
 
 from notifyd.clock import Clock
 from notifyd.errors import Refusal, StartError
-from notifyd.store.schema import migrations
+from notifyd.store.formats import migrations
 
 Connection = Any  # asyncpg's own, or a pool's proxy for one
 

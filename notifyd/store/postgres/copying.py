@@ -6,12 +6,12 @@ from contextlib import closing
 from pathlib import Path
 
 from notifyd.errors import StartError
-from notifyd.store import snapshots
 from notifyd.store.cluster import Cluster
-from notifyd.store.database import locked_folder
+from notifyd.store.formats import migrations
 from notifyd.store.postgres.connecting import FAULTS, NOW, Address, Connection, prepare
 from notifyd.store.postgres.statements import storable
-from notifyd.store.schema import migrations
+from notifyd.store.sqlite import snapshots
+from notifyd.store.sqlite.database import locked_folder
 
 ROWS_PER_STEP = 5000
 BYTES_PER_STEP = 16 * 1024 * 1024

@@ -15,7 +15,7 @@ from notifyd.store.postgres.connecting import FAULTS, Address, prepare, stored_f
 from notifyd.store.postgres.session import Pool
 from notifyd.store.postgres.writer import PostgresWriter
 from notifyd.store.room import Room
-from notifyd.store.snapshots import DATABASE_NAME
+from notifyd.store.sqlite.snapshots import DATABASE_NAME
 
 LOOKUP_CONNECTIONS = 4
 SEARCH_CONNECTIONS = 2

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from notifyd.model import Choice
-from notifyd.store import snapshots
 from notifyd.store.session import Row, Transaction
+from notifyd.store.sqlite import snapshots
 from notifyd.store.suppressions import Suppression
 
 

@@ -2,23 +2,15 @@
 
 import sqlite3
 import time
-from importlib.resources import files
 from pathlib import Path
 
 from notifyd.errors import StartError
-from notifyd.store import snapshots
-from notifyd.store.snapshots import APPLICATION_ID
+from notifyd.store.formats import migrations
+from notifyd.store.sqlite import snapshots
+from notifyd.store.sqlite.snapshots import APPLICATION_ID
 
 # A whole check takes about a second for this much. In a larger file, damage is named when a read meets it.
 CHECKED_UP_TO = 64 * 1024 * 1024
-
-
-def migrations(dialect: str = "") -> list[str]:
-    """The scripts in order. A database's `user_version` says how many of them it has had."""
-    scripts = [
-        file for file in (files("notifyd") / "migrations" / dialect).iterdir() if file.name.endswith(".sql")
-    ]
-    return [script.read_text(encoding="utf-8") for script in sorted(scripts, key=lambda file: file.name)]
 
 
 def migrate(connection: sqlite3.Connection, path: Path) -> None:

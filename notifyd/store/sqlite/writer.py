@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from notifyd.store.session import SqliteTransaction
+from notifyd.store.sqlite.session import SqliteTransaction
 from notifyd.store.writer import Job, Writer
 
 GROUP_SECONDS = 0.015  # a group's statements hold the event loop, so it stops taking jobs after this long
