@@ -40,6 +40,13 @@ class Clock:
     def is_held(self) -> bool:
         return self.read() < self._latest - SMALLEST_STEP
 
+    async def catch_up(self) -> None:
+        """Give a step back a moment to be followed, so that a request is not judged by the old time."""
+        for _ in range(100):
+            if self.is_held:
+                self.on_step_back()
+                await asyncio.sleep(0.01)
+
     def hold_at(self, when: float) -> None:
         self._latest = max(self._latest, when)
 

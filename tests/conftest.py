@@ -1,3 +1,4 @@
+import signal
 from importlib.util import find_spec
 
 import pytest
@@ -21,6 +22,10 @@ PROMISES = (
     "tests/vendors/test_fallback.py",
     "tests/vendors/test_hooks.py",
 )
+
+
+# A shell's background job ignores Ctrl-C and passes that on, but tests send it to the commands that they start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

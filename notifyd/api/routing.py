@@ -91,6 +91,8 @@ class Endpoint:
             if query_model:
                 given = {name: value for name, value in request.query.items() if value}
                 arguments["query"] = bodies.validate(query_model, given)
+            if services.core.clock.is_held:
+                await services.core.clock.catch_up()
             if self.needs_room:
                 services.core.db.room.require_for_intake()
             turn = bodies.Turn(services.huge_bodies)

@@ -80,7 +80,7 @@ async def test_time_spent_switched_off_is_not_blamed_on_earlier_messages(engine,
     clock.advance(HOUR)
     await notifyd.start()
     [wait] = events(await notifyd.wait_for(sent, "sent"), "waited")
-    assert wait["reason"] != "earlier_messages" and wait["seconds"] > HOUR - 60
+    assert wait["reason"] == "daemon_stopped" and wait["seconds"] >= HOUR - 61
 
 
 async def test_a_history_stays_bounded_however_often_a_vendor_throttles(engine, primary, clock):

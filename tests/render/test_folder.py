@@ -81,7 +81,7 @@ def test_a_samples_dates_become_the_strings_that_a_caller_would_send(tmp_path):
 
 
 def test_the_examples_all_load():
-    assert (len(EXAMPLES), EXAMPLE_ERRORS) == (9, [])
+    assert (len(EXAMPLES), EXAMPLE_ERRORS) == (10, [])
 
 
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.path.name)
