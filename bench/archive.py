@@ -15,7 +15,7 @@ from bench.processes import wait_for_count
 from bench.report import progress
 from bench.rig import ACTIVE_USERS, BENCH
 from bench.sinks import nginx
-from notifyd.store.session import address_key
+from notifyd.store.session import address_key, lock_of
 from notifyd.store.stats import ALL_TIME, KEPT_FOR, LATENCY_BUCKETS
 from notifyd.units import DAY, HOUR
 
@@ -74,7 +74,9 @@ def _recount(db: sqlite3.Connection, now: float) -> None:
             samples[f"calls {channel} transient"] += rows * (attempts - 1)
             samples[f"calls {channel} {CALL_RESULTS.get(reason, 'ok')}"] += rows
         if status in ("sent", "delivered"):
-            samples[f"latency {channel} {priority} {bisect_left(LATENCY_BUCKETS, latency)}"] = rows
+            bucket = bisect_left(LATENCY_BUCKETS, latency)
+            samples[f"latency {bucket}"] = rows
+            counters["latency", f"{channel} {priority} {bucket}"] += rows
             counters["latency_ms", f"{channel} {priority}"] += round(latency * 1000) * rows
         for name, value in (+samples).items():
             stats[ALL_TIME, 0, name] += value
@@ -99,6 +101,7 @@ def _generate(database: Path, count: int) -> None:
         for name, _ in indexes:
             db.execute(f"DROP INDEX {name}")
         _add_users(db, users)
+        db.create_function("lock_of", 1, lock_of, deterministic=True)
         values = {"count": count, "users": users, "active": ACTIVE_USERS, "busy": BUSY_USER}
         values |= {"now": int(now), "span": int(30 * DAY)}
         for statement in (BENCH / "archive.sql").read_text().split(";\n"):

@@ -144,6 +144,8 @@ CREATE UNIQUE INDEX notifications_by_key ON notifications (idempotency_key, call
 CREATE INDEX notifications_by_user ON notifications (user_id) WHERE user_id IS NOT NULL;
 CREATE INDEX notifications_by_campaign ON notifications (campaign_seq) WHERE campaign_seq IS NOT NULL;
 CREATE INDEX notifications_by_digest ON notifications (digest_seq) WHERE digest_seq IS NOT NULL;
+CREATE INDEX notifications_unusual_by_user ON notifications (user_id)
+    WHERE reason IS NOT NULL OR digest_seq IS NOT NULL;
 CREATE INDEX notifications_suppressed ON notifications (seq) WHERE reason IS NOT NULL;
 
 -- The outbox. A line is one recipient's open deliveries in one lane; only its head may be claimed.
@@ -190,6 +192,11 @@ CREATE INDEX deliveries_by_campaign ON deliveries (campaign_seq, status) WHERE c
 CREATE INDEX deliveries_ready ON deliveries (lane, next_attempt_at) WHERE head = 1 AND status = 'queued';
 CREATE INDEX deliveries_in_line ON deliveries (line, head DESC, due_at) WHERE status IN ('queued', 'sending');
 CREATE INDEX deliveries_by_due ON deliveries (lane, due_at) WHERE status = 'queued';
+-- One person's few failures among their many messages. The low bits of a line stand for the person.
+CREATE INDEX deliveries_unsent_by_person ON deliveries ((line & 65535), status, notification_seq)
+    WHERE status IN ('dlq', 'failed', 'expired', 'cancelled', 'suppressed');
+CREATE INDEX deliveries_unsent_by_address ON deliveries (address_key, status, notification_seq)
+    WHERE status IN ('dlq', 'failed', 'expired', 'cancelled', 'suppressed');
 CREATE INDEX deliveries_falling_back ON deliveries (due_at) WHERE status = 'queued' AND reason = 'fallback';
 CREATE INDEX deliveries_expiring ON deliveries (expires_at) WHERE status = 'queued' AND expires_at IS NOT NULL;
 

@@ -140,6 +140,8 @@ CREATE UNIQUE INDEX notifications_by_key ON notifications (idempotency_key, call
 CREATE INDEX notifications_by_user ON notifications (user_id, seq) WHERE user_id IS NOT NULL;
 CREATE INDEX notifications_by_campaign ON notifications (campaign_seq, seq) WHERE campaign_seq IS NOT NULL;
 CREATE INDEX notifications_by_digest ON notifications (digest_seq, seq) WHERE digest_seq IS NOT NULL;
+CREATE INDEX notifications_unusual_by_user ON notifications (user_id, seq)
+    WHERE reason IS NOT NULL OR digest_seq IS NOT NULL;
 CREATE INDEX notifications_suppressed ON notifications (seq) WHERE reason IS NOT NULL;
 
 CREATE TABLE deliveries (
@@ -186,6 +188,10 @@ CREATE INDEX deliveries_by_campaign ON deliveries (campaign_seq, status, seq) WH
 CREATE INDEX deliveries_ready ON deliveries (lane, next_attempt_at, seq) WHERE head = 1 AND status = 'queued';
 CREATE INDEX deliveries_in_line ON deliveries (line, head DESC, due_at, seq) WHERE status IN ('queued', 'sending');
 CREATE INDEX deliveries_by_due ON deliveries (lane, due_at, seq) WHERE status = 'queued';
+CREATE INDEX deliveries_unsent_by_person ON deliveries ((line & 65535), status, notification_seq, seq)
+    WHERE status IN ('dlq', 'failed', 'expired', 'cancelled', 'suppressed');
+CREATE INDEX deliveries_unsent_by_address ON deliveries (address_key, status, notification_seq, seq)
+    WHERE status IN ('dlq', 'failed', 'expired', 'cancelled', 'suppressed');
 CREATE INDEX deliveries_falling_back ON deliveries (due_at, seq) WHERE status = 'queued' AND reason = 'fallback';
 CREATE INDEX deliveries_expiring ON deliveries (expires_at, seq) WHERE status = 'queued' AND expires_at IS NOT NULL;
 

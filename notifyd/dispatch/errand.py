@@ -10,7 +10,6 @@ import structlog
 
 from notifyd.core import Core, links, outbox
 from notifyd.core.compose import compose, full_body, template_for
-from notifyd.core.lines import lock_of_line
 from notifyd.core.masking import mask_message
 from notifyd.dispatch.claim import Approach, Claim, claim
 from notifyd.dispatch.gate import Gate, Permit
@@ -24,6 +23,7 @@ from notifyd.policy.retries import OwnFault
 from notifyd.providers.base import Failure, Message, Send
 from notifyd.store import Rank, Transaction, deliveries
 from notifyd.store.deliveries import Candidate
+from notifyd.store.session import LOCK_BITS
 from notifyd.vocabulary import Priority
 
 log = structlog.get_logger()
@@ -52,9 +52,7 @@ class Errand:
         self._candidate = candidate
         self._free_worker = free_worker
         self._rank = Rank.URGENT if setting.priority == "high" else Rank.DISPATCH
-        self._locks = (
-            None if candidate.reaches_others or candidate.crashes else [lock_of_line(candidate.line)]
-        )
+        self._locks = None if candidate.reaches_others or candidate.crashes else [candidate.line & LOCK_BITS]
 
     async def run(self) -> None:
         setting, candidate, clock = self._setting, self._candidate, self._core.clock

@@ -10,7 +10,6 @@ from pydantic_core import to_jsonable_python
 
 from notifyd.core import Core, outbox
 from notifyd.core.attachments import StoredFile
-from notifyd.core.lines import lock_of
 from notifyd.errors import Refusal
 from notifyd.intake import digests, limits
 from notifyd.intake.plan import Order, check_messages, plan_deliveries, read_order, suppress
@@ -18,6 +17,7 @@ from notifyd.intake.request import SendRequest
 from notifyd.intake.users import require_user
 from notifyd.model import Notification, dump, new_id
 from notifyd.store import Rank, Reader, Transaction, notifications
+from notifyd.store.session import lock_of
 
 _in_one_spelling = json.JSONEncoder(sort_keys=True, check_circular=False, default=to_jsonable_python).encode
 RANKS = {"high": Rank.URGENT, "normal": Rank.NORMAL, "low": Rank.BULK}

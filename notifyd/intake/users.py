@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from notifyd import push_tokens
 from notifyd.addresses import clean_address, clean_phone
 from notifyd.core import Core, outbox
-from notifyd.core.lines import line_of, lock_of
+from notifyd.core.lines import line_of
 from notifyd.errors import Refusal, invalid
 from notifyd.fields import Email, Strict
 from notifyd.intake.request import Key, Line, Locale, check_data
@@ -19,6 +19,7 @@ from notifyd.model import Device, User, dump, lane_name, load, new_id, route_nam
 from notifyd.policy.quiet_hours import held_until
 from notifyd.providers.base import Message
 from notifyd.store import Rank, Reader, Transaction, deliveries, notifications, users
+from notifyd.store.session import lock_of
 from notifyd.vocabulary import PRIORITIES, Platform
 
 MOST_DEVICES = 100

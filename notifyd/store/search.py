@@ -4,13 +4,17 @@ from dataclasses import dataclass
 
 from notifyd.model import Delivery, Notification
 from notifyd.store import deliveries, notifications
-from notifyd.store.session import Reader, address_key, placeholders
+from notifyd.store.session import LOCK_BITS, Reader, address_key, lock_of, placeholders
 from notifyd.vocabulary import Status
 
 # A filter that no index serves looks at no more notifications than this for one page, to keep reads short.
 SCANNED_PER_PAGE = 20_000
 STRETCH = 500  # and this many in one query
 _NEWEST = 2**62
+_UNSENT = ("dlq", "failed", "expired", "cancelled", "suppressed")
+# Each of these repeats the condition of a partial index.
+_IS_UNSENT = f"status IN {_UNSENT}"
+_IS_UNUSUAL = "(reason IS NOT NULL OR digest_seq IS NOT NULL)"  # it may have no deliveries of its own
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,27 +66,45 @@ def _on_delivery(wanted: Filter) -> tuple[list[str], list[object]]:
     )
 
 
-async def _stretch(db: Reader, wanted: Filter, before: int) -> list[int]:
-    """The next notifications worth a look, newest first, from the narrowest index that the filter allows."""
+async def _stretch(db: Reader, wanted: Filter, before: int, size: int) -> list[int]:
+    """The next notifications worth a look, newest first, from the narrowest indexes that the filter allows."""
+    found = []
+    for column, source, params in _sources(wanted):
+        sql = f"SELECT {column} FROM {source} AND {column} < ? ORDER BY {column} DESC LIMIT ?"
+        found += [row[0] for row in await db.all(sql, (*params, before, size))]
+    return sorted(found, reverse=True)[:size]
 
-    async def newest(column: str, table: str, condition: str, *params: object) -> list[int]:
-        sql = (
-            f"SELECT {column} FROM {table} WHERE {condition} AND {column} < ? ORDER BY {column} DESC LIMIT ?"
-        )
-        return [row[0] for row in await db.all(sql, (*params, before, STRETCH))]
 
+def _sources(wanted: Filter) -> list[tuple[str, str, list[object]]]:
+    """Each is the column with the notification's `seq`, a table with a condition, and its parameters."""
+    user_id, status, address = wanted.user_id, wanted.status, address_key(wanted.address)
     if wanted.idempotency_key:
-        return await newest("+seq", "notifications", "idempotency_key = ?", wanted.idempotency_key)
-    if wanted.user_id:
-        return await newest("seq", "notifications", "user_id = ?", wanted.user_id)
-    if wanted.address:
-        return await newest("notification_seq", "deliveries", "address_key = ?", address_key(wanted.address))
-    if not wanted.status:
-        return await newest("seq", "notifications", "seq > 0")
-    found = await newest("notification_seq", "deliveries", "status = ?", wanted.status)
-    if wanted.status == "suppressed":  # also those with no delivery at all
-        found += await newest("seq", "notifications", "reason IS NOT NULL")
-    return sorted(found, reverse=True)[:STRETCH]
+        return [("+seq", "notifications WHERE idempotency_key = ?", [wanted.idempotency_key])]
+    if user_id and status in _UNSENT:
+        own = (
+            f"deliveries INDEXED BY deliveries_unsent_by_person WHERE {_IS_UNSENT} AND line & {LOCK_BITS} = ?"
+        )
+        unusual = f"notifications INDEXED BY notifications_unusual_by_user WHERE {_IS_UNUSUAL}"
+        return [
+            ("notification_seq", f"{own} AND status = ?", [lock_of(user_id), status]),
+            ("seq", f"{unusual} AND user_id = ?", [user_id]),
+        ]
+    if user_id:
+        return [("seq", "notifications WHERE user_id = ?", [user_id])]
+    if address and status in _UNSENT:
+        own = f"deliveries INDEXED BY deliveries_unsent_by_address WHERE {_IS_UNSENT} AND address_key = ?"
+        return [("notification_seq", f"{own} AND status = ?", [address, status])]
+    if address:
+        return [("notification_seq", "deliveries WHERE address_key = ?", [address])]
+    if not status:
+        return [("seq", "notifications WHERE seq > 0", [])]
+    by_status: tuple[str, str, list[object]] = ("notification_seq", "deliveries WHERE status = ?", [status])
+    # Also those with no delivery at all.
+    return (
+        [by_status, ("seq", "notifications WHERE reason IS NOT NULL", [])]
+        if status == "suppressed"
+        else [by_status]
+    )
 
 
 async def find_notifications(
@@ -103,15 +125,16 @@ async def find_notifications(
         tests.append(f"({any_delivery} OR n.reason IS NOT NULL)" if only_suppressed else any_delivery)
 
     found: list[int] = []
-    for _ in range(SCANNED_PER_PAGE // STRETCH):
-        stretch = await _stretch(db, wanted, cursor or _NEWEST)
+    first_size = min(2 * limit + 1, STRETCH)  # which usually fills the page
+    for size in [first_size, *[STRETCH] * (SCANNED_PER_PAGE // STRETCH)]:
+        stretch = await _stretch(db, wanted, cursor or _NEWEST, size)
         rows = await db.all(
             f"SELECT n.seq FROM notifications n NOT INDEXED WHERE n.seq IN ({placeholders(stretch)})"
             f" AND {' AND '.join(tests)} ORDER BY n.seq DESC",
             (*stretch, *params, *delivery_params),
         )
         found += [row[0] for row in rows]
-        cursor = stretch[-1] if len(stretch) == STRETCH else None
+        cursor = stretch[-1] if len(stretch) == size else None
         if len(found) > limit:
             found, cursor = found[:limit], found[limit - 1]
             break

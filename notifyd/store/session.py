@@ -1,5 +1,6 @@
 """The handles through which the store's modules run SQL."""
 
+import zlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import fields
 from hashlib import blake2b
@@ -16,6 +17,10 @@ ResultT = TypeVar("ResultT")
 # SQLite moves the first 4 KB of a row between pages and may leave stale copies of it behind. The rest lies
 # in overflow pages, which `secure_delete` zeroes. So whatever must be wiped for good is stored after this.
 WIPE_PADDING = " " * 4096
+
+# The low bits of a line stand for the person alone. On several nodes they are the lock that work on any of
+# that person's lines takes. Two people who share a lock only take turns.
+LOCK_BITS = 0xFFFF
 
 
 class Reader:
@@ -93,3 +98,7 @@ def address_key(address: str | None) -> int | None:
     if not address:
         return None
     return int.from_bytes(blake2b(fold(address).encode(), digest_size=8).digest(), "big", signed=True)
+
+
+def lock_of(user_id: str | None, address: str | None = None) -> int:
+    return zlib.crc32((user_id or fold(address or "")).encode()) & LOCK_BITS

@@ -34,7 +34,9 @@ def count_call(tx: Transaction, now: float, provider: str, result: str) -> None:
 def count_latency(tx: Transaction, now: float, delivery: Delivery) -> None:
     """From when it fell due until a provider took it."""
     seconds, lane = max(now - delivery.due_at, 0), f"{delivery.channel} {delivery.priority}"
-    tx.sample(now, f"latency {lane} {bisect_left(LATENCY_BUCKETS, seconds)}")
+    bucket = bisect_left(LATENCY_BUCKETS, seconds)
+    tx.sample(now, f"latency {bucket}")
+    tx.count("latency", f"{lane} {bucket}")
     tx.count("latency_ms", lane, round(seconds * 1000))
 
 

@@ -127,8 +127,9 @@ async def _add_totals(page: Exposition, core: Core, queue: Queue) -> None:
                 page.add("notifyd_dead_letters", value, channel=channel)
             case ["calls", name, result]:
                 page.add("notifyd_provider_calls_total", value, provider=name, result=result)
-            case ["latency", channel, priority, bucket]:
-                latencies[channel, priority][int(bucket)] = value
+    for name, value in (await counters.of(db, "latency")).items():
+        channel, priority, bucket = name.split()
+        latencies[channel, priority][int(bucket)] = value
 
     family, bounds = "notifyd_delivery_latency_seconds", [*map(str, stats.LATENCY_BUCKETS), "+Inf"]
     milliseconds = await counters.of(db, "latency_ms")

@@ -197,3 +197,17 @@ async def test_the_address_is_read_at_the_claim_unless_to_pins_it(engine, primar
     assert [call.sent["to"] for call in primary.calls] == ["new@example.com", "pinned@example.com"]
     delivery = await delivery_of(notifyd, following)
     assert delivery["address"] == "new@example.com" and events(delivery, "address_changed")
+
+
+async def test_a_persons_one_failure_is_found_behind_more_messages_than_a_page_scans(start, monkeypatch):
+    monkeypatch.setattr("notifyd.store.search.SCANNED_PER_PAGE", 0)
+    notifyd = await start()
+    await notifyd.add_user()
+    withdrawn = await notifyd.send(user_id="u1", send_at="2999-01-01T00:00:00Z")
+    await notifyd.post(f"notifications/{withdrawn}/cancel")
+    for _ in range(10):
+        await notifyd.send(user_id="u1")
+
+    for who in ("user_id=u1", "to=U1@example.com"):
+        found = (await notifyd.get(f"notifications?{who}&status=cancelled&limit=1"))["notifications"]
+        assert [each["notification_id"] for each in found] == [withdrawn]

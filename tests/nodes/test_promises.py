@@ -4,9 +4,9 @@ import asyncio
 import random
 from collections import Counter
 
-from notifyd.core.lines import lock_of
 from notifyd.dispatch import allowance
 from notifyd.store import Rank, choices, state
+from notifyd.store.session import lock_of
 from tests.engine.helpers import DOWN, HOUR, later, rows, send_many
 from tests.harness import eventually
 from tests.nodes.helpers import acquainted, core_of, heartbeats, senders, several

@@ -13,7 +13,7 @@ from notifyd.store.database import Database
 from notifyd.store.postgres.cluster import PostgresCluster
 from notifyd.store.postgres.connecting import FAULTS, Address, prepare, stored_format
 from notifyd.store.postgres.session import Pool
-from notifyd.store.postgres.writer import PostgresWriter
+from notifyd.store.postgres.writer import PairedWriter, PostgresWriter
 from notifyd.store.room import Room
 from notifyd.store.sqlite.snapshots import DATABASE_NAME
 
@@ -59,7 +59,9 @@ async def open_postgres(url: str, folder: Path, clock: Clock) -> AsyncIterator[D
         stack.callback(lookups.close)
         searches = Pool(address, await address.pool(SEARCH_CONNECTIONS))
         stack.callback(searches.close)
-        writer = PostgresWriter(address, connection, node, clock)
+        second = PostgresWriter(address, await address.first_connection(), node, clock)
+        stack.push_async_callback(second.close)
+        writer = PairedWriter(address, connection, node, clock, second)
         stack.push_async_callback(writer.close)
         cluster = PostgresCluster(node, address, lookups, writer, clock)
         stack.callback(cluster.close)

@@ -4,7 +4,9 @@ A job that names its recipients locks just them. Any other job locks everything,
 would on SQLite, with no other writer. These locks are taken first and in order, so they cannot deadlock.
 """
 
+import asyncio
 import time
+from collections.abc import Awaitable, Callable, Collection
 
 import asyncpg
 import structlog
@@ -13,7 +15,8 @@ from notifyd.clock import Clock
 from notifyd.model import dump
 from notifyd.store.postgres.connecting import EVERYTHING_LOCK, FAULTS, NOW, Address, Connection, set_clock
 from notifyd.store.postgres.session import PostgresTransaction, in_step
-from notifyd.store.writer import Job, Writer
+from notifyd.store.session import Transaction
+from notifyd.store.writer import Job, Rank, ResultT, Writer
 
 log = structlog.get_logger()
 
@@ -165,3 +168,26 @@ def _waves(jobs: list[Job]) -> list[list[Job]]:
         waves[number].append(job)
         next_wave.update(dict.fromkeys(job.recipients or (), number + 1))
     return waves
+
+
+class PairedWriter(PostgresWriter):
+    """Hands claims and results to a second connection, so that the node works while the database does.
+
+    To the locks that is one more node. Jobs of one rank stay together, and so keep their order.
+    """
+
+    def __init__(
+        self, address: Address, connection: Connection, node: str, clock: Clock, second: PostgresWriter
+    ) -> None:
+        self._second = second
+        super().__init__(address, connection, node, clock)
+
+    def submit(
+        self,
+        work: Callable[[Transaction], Awaitable[ResultT]],
+        rank: Rank,
+        recipients: Collection[int] | None,
+    ) -> asyncio.Future[ResultT]:
+        if rank == Rank.DISPATCH and not self.refusal:
+            return self._second.submit(work, rank, recipients)
+        return super().submit(work, rank, recipients)
