@@ -38,6 +38,18 @@ def lane_name(route: str, priority: Priority) -> str:
     return f"{route}/{priority}"
 
 
+def route_of(lane: str) -> str:
+    return lane.rpartition("/")[0]
+
+
+def priority_of(lane: str) -> str:
+    return lane.rpartition("/")[2]
+
+
+def channel_of(lane_or_route: str) -> str:
+    return lane_or_route.partition("/")[0].partition(":")[0]
+
+
 @dataclass(slots=True)
 class User:
     id: str
@@ -172,11 +184,11 @@ class Delivery:
 
     @property
     def route(self) -> str:
-        return self.lane.rpartition("/")[0]
+        return route_of(self.lane)
 
     @property
     def priority(self) -> str:
-        return self.lane.rpartition("/")[2]
+        return priority_of(self.lane)
 
     @property
     def changed_at(self) -> float:

@@ -159,8 +159,7 @@ async def show_notification(
         send_at=format_time(notification.send_at),
         deliveries=[await show_delivery(services, delivery, notification) for delivery in found],
     )
-    is_sensitive = notification.sensitive or services.core.config.category(notification.category).sensitive
-    if with_content and not is_sensitive:
+    if with_content and not services.core.is_sensitive(notification):
         body = load(notification.body)
         view.content, view.data = body.get("content"), body.get("data")
         view.attachments = [

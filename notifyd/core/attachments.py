@@ -53,7 +53,10 @@ class Attachments:
         tx.after_commit(self.janitor.wake)
 
     async def load(self, files: list[StoredFile]) -> list[Attachment]:
-        return [describe(file, await uploads.chunks(self._db.searches, file["id"])) for file in files]
+        loaded = [describe(file, await uploads.chunks(self._db.searches, file["id"])) for file in files]
+        if any(len(file.chunks) < file.size / CHUNK_BYTES for file in loaded):
+            raise Refusal("conflict", "an attachment is no longer stored")
+        return loaded
 
     async def _discard_due(self) -> float | None:
         while found := await uploads.next_to_discard(self._db.lookups):

@@ -57,5 +57,5 @@ async def obey_for_erased(core: Core, tx: Transaction, report: str, address: str
     if report == "complaint":
         await choices.replace(tx, subject, with_choice(await choices.of(tx, subject), Choice("", "", False)))
     elif report in ("bounced", "stop"):
-        hidden = suppressions.listed_as(address, subject)[1]
+        hidden = suppressions.hidden(subject)
         await suppressions.add(tx, Suppression(hidden, report, "", core.clock.now()))

@@ -8,7 +8,7 @@ from notifyd.clock import Clock
 from notifyd.config import Config
 from notifyd.core.attachments import Attachments
 from notifyd.core.catalog import Catalog
-from notifyd.model import Delivery, Obstacle, route_name
+from notifyd.model import Delivery, Notification, Obstacle, channel_of, priority_of, route_name
 from notifyd.providers import provider_class
 from notifyd.providers.base import Provider
 from notifyd.signing import Signer
@@ -93,9 +93,12 @@ class Core:
         self.resized_pools.clear()
         return [old for name, old in before.items() if self.providers.get(name) is not old]
 
+    def is_sensitive(self, notification: Notification) -> bool:
+        """Also where its category has become so since it was accepted."""
+        return bool(notification.sensitive or self.config.category(notification.category).sensitive)
+
     def workers_of(self, lane: str) -> int:
-        route, _, priority = lane.rpartition("/")
-        channel = route.partition(":")[0]
+        channel, priority = channel_of(lane), priority_of(lane)
         configured: int = getattr(self.config.channels.of(channel).workers, priority)
         return self.resized_pools.get((channel, priority), configured)
 

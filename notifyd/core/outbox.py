@@ -68,7 +68,7 @@ async def end(
         await cancel_fallback(core, tx, delivery.notification_seq, keep_step=delivery.fallback_step)
     elif status in fallback.GAVE_UP:
         await move_fallback(core, tx, delivery)
-    if delivery.needs_cleanup:
+    if delivery.needs_cleanup or not delivery.attempts:  # a claim would have looked at its category again
         await _clean_up(core, tx, delivery.notification_seq)
 
 
@@ -119,7 +119,7 @@ async def _clean_up(core: Core, tx: Transaction, notification_seq: int) -> None:
     if any(status in OPEN for status in statuses):
         return
     notification = await notifications.get(tx, notification_seq)
-    if notification.sensitive or core.config.category(notification.category).sensitive:
+    if core.is_sensitive(notification):
         await wipe(core, tx, notification)
     elif not any(status in REPLAYABLE for status in statuses):
         await discard_attachments(core, tx, notification)

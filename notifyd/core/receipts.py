@@ -7,7 +7,7 @@ from notifyd.core.context import Core
 from notifyd.core.masking import keep_plain_words, keep_status
 from notifyd.model import Choice, Delivery, dump, load
 from notifyd.policy.statuses import receipt_advances
-from notifyd.providers.base import Receipt
+from notifyd.providers.base import Receipt, as_words
 from notifyd.store import Transaction, deliveries, marks, notifications, suppressions, users
 from notifyd.units import DAY, HOUR
 from notifyd.vocabulary import Status
@@ -84,9 +84,9 @@ async def _find(tx: Transaction, provider: str, receipt: Receipt) -> Delivery | 
 async def _act(
     core: Core, tx: Transaction, provider: str, receipt: Receipt, delivery: Delivery | None
 ) -> None:
-    words = " ".join(receipt.words[:500].split())
+    words = as_words(receipt.words)
     notification = await notifications.get(tx, delivery.notification_seq) if delivery else None
-    if not notification or notification.sensitive:
+    if not notification or core.is_sensitive(notification):
         words = keep_status(words) if notification else keep_plain_words(words)
     is_erased = bool(delivery and not delivery.address)
     if is_erased:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from notifyd.chore import PAUSE_AFTER_FAULT
 from notifyd.core import Core
 from notifyd.dispatch.limits import CLAIM_TO_VENDOR, TokenBucket, allowed_calls
 from notifyd.errors import Refusal
@@ -21,7 +22,6 @@ TURN_KEPT_FOR = 1.0  # at most, for a node whose `high` message is waiting for t
 ASK_AFTER_TURN = 0.02
 FULL_FOR = 10.0  # then ask again, since another node may have given some back
 HELD_AT_MOST = 30.0  # between a grant and the claim that finds it unneeded
-PAUSE_WHILE_STORE_IS_DOWN = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +99,7 @@ class Allowance:
                 self._name, partial(self._take, priority, calls, bucket, quotas, unused)
             )
         except Refusal:
-            grant, again_at = Grant(), clock.now() + PAUSE_WHILE_STORE_IS_DOWN
+            grant, again_at = Grant(), clock.now() + PAUSE_AFTER_FAULT
         self._unused, self._left = self._left, grant.calls  # some may have come back meanwhile
         self._good_until = clock.now() + GRANT_LASTS if grant.calls else 0
         if grant.calls:

@@ -59,7 +59,7 @@ async def claim(core: Core, seq: int, approach: Approach, tx: Transaction) -> Cl
         return None
 
     notification = await notifications.get(tx, delivery.notification_seq)
-    if core.config.category(notification.category).sensitive:  # perhaps only since it was accepted
+    if core.is_sensitive(notification):
         notification.sensitive = delivery.needs_cleanup = True
     user = device = None
     if delivery.channel != CALLBACK:

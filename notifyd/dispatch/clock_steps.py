@@ -6,9 +6,12 @@ import structlog
 
 from notifyd.chore import Chore
 from notifyd.core import Core
-from notifyd.store import Rank, Transaction, deliveries
+from notifyd.errors import Refusal
+from notifyd.store import Rank, Transaction, deliveries, state
 
 log = structlog.get_logger()
+
+FOLLOWED_AFTER = "clock step followed after"  # the newest delivery then, whose time stays in the future
 
 
 class ClockSteps:
@@ -21,18 +24,27 @@ class ClockSteps:
         """It may also have been set back while the daemon was stopped."""
         clock = self._core.clock
         clock.on_step_back = self.chore.wake
-        clock.hold_at(await deliveries.latest_arrival(self._core.db.lookups))
+        seq, arrived_at = await deliveries.latest_arrival(self._core.db.lookups)
+        if seq != await state.get(self._core.db.lookups, FOLLOWED_AFTER):
+            clock.hold_at(arrived_at)
         await self._follow()
 
     async def _follow(self) -> None:
-        clock, seconds = self._core.clock, 0.0
+        clock = self._core.clock
+        if not clock.is_held:
+            return
+        held_at = clock.now()
 
-        async def move_back(tx: Transaction) -> None:
-            nonlocal seconds
-            held_at, seconds = clock.now(), clock.let_go()
+        async def move_back(tx: Transaction) -> float:
+            seconds = clock.let_go()
             await deliveries.move_back(tx, held_at, seconds)
+            await state.put(tx, FOLLOWED_AFTER, (await deliveries.latest_arrival(tx))[0])
+            return seconds
 
-        if clock.is_held:
-            await self._core.db.write(move_back, Rank.CONSENT)
-            log.warning("the clock was set back", seconds=round(seconds, 1))
-            self._on_step(seconds)
+        try:
+            seconds = await self._core.db.write(move_back, Rank.CONSENT)
+        except Refusal:
+            clock.hold_at(held_at)  # for another try
+            raise
+        log.warning("the clock was set back", seconds=round(seconds, 1))
+        self._on_step(seconds)

@@ -16,7 +16,7 @@ from notifyd.dispatch.quarantine import Quarantine
 from notifyd.dispatch.route import Route
 from notifyd.dispatch.settle import recover, space_out_fallbacks
 from notifyd.dispatch.upkeep import Upkeep
-from notifyd.model import Delivery, Obstacle
+from notifyd.model import Delivery, Obstacle, route_of
 from notifyd.store import counters
 from notifyd.vocabulary import PRIORITIES
 
@@ -46,12 +46,12 @@ class Dispatcher:
             await self._clock_steps.start()
             self._clock_steps.chore.start()
             await core.db.write(partial(recover, core))
-        elif core.senders == [core.db.cluster.node]:
-            await core.db.write(partial(space_out_fallbacks, core))
+        if not core.db.cluster or core.senders == [core.db.cluster.node]:
+            await space_out_fallbacks(core)
         core.paused = await pausing.paused_channels(core.db.lookups)
         counts = await counters.read(core.db.lookups, "lane:")
         # A route that has left the config keeps its lanes, so that its messages are not forgotten.
-        await self._match_config([lane.rpartition("/")[0] for lane in counts])
+        await self._match_config([route_of(lane) for lane in counts])
         core.watchers.append(self._notice)
         core.waits_of = self._waits_of
         for chore in self._upkeep.chores:
@@ -80,7 +80,7 @@ class Dispatcher:
 
     async def set_paused(self, channel: str | None, paused: bool) -> None:
         if not paused and self._core.paused:
-            await self._core.db.write(partial(space_out_fallbacks, self._core))
+            await space_out_fallbacks(self._core)
         await pausing.set_paused(self._core, channel, paused)
         self._choose_again()
 

@@ -1,5 +1,6 @@
 """One worker's trip with one delivery: choose a provider, wait for it, claim, call, and record the result."""
 
+import asyncio
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
@@ -8,6 +9,7 @@ from functools import partial
 
 import structlog
 
+from notifyd.chore import PAUSE_AFTER_FAULT
 from notifyd.core import Core, links, outbox
 from notifyd.core.compose import compose, full_body, template_for
 from notifyd.core.masking import mask_message
@@ -17,18 +19,19 @@ from notifyd.dispatch.quarantine import Quarantine
 from notifyd.dispatch.route import Route, Way
 from notifyd.dispatch.settle import Outcome, settle, unclaim
 from notifyd.errors import Refusal
-from notifyd.model import Obstacle
+from notifyd.model import Obstacle, load
 from notifyd.policy import retries
 from notifyd.policy.retries import OwnFault
-from notifyd.providers.base import Failure, Message, Send
-from notifyd.store import Rank, Transaction, deliveries
+from notifyd.providers.base import Failure, Message, Send, as_words
+from notifyd.store import Rank, Transaction, deliveries, notifications
 from notifyd.store.deliveries import Candidate
 from notifyd.store.session import LOCK_BITS
 from notifyd.vocabulary import Priority
 
 log = structlog.get_logger()
 
-PAUSE_WHILE_STORE_IS_DOWN = 1.0
+LARGE_MAIL = 2 * 1024 * 1024
+LARGE_MAILS_AT_ONCE = 4  # in one lane: each is held in memory for the length of its call
 
 
 @dataclass(slots=True)
@@ -39,6 +42,7 @@ class Setting:
     route: Route
     priority: Priority
     quarantine: Quarantine
+    large_mails: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(LARGE_MAILS_AT_ONCE))
     # The latest wait of each kind, and when it ended.
     waits: dict[str, tuple[float, Obstacle]] = field(default_factory=dict)
 
@@ -55,6 +59,17 @@ class Errand:
         self._locks = None if candidate.reaches_others or candidate.crashes else [candidate.line & LOCK_BITS]
 
     async def run(self) -> None:
+        async with self._setting.large_mails if await self._is_large() else nullcontext():
+            await self._find_a_way()
+
+    async def _is_large(self) -> bool:
+        db = self._core.db.lookups
+        may_be = self._candidate.needs_cleanup and self._setting.route.channel == "email"
+        delivery = await deliveries.get(db, self._candidate.seq) if may_be else None
+        body = load((await notifications.get(db, delivery.notification_seq)).body) if delivery else {}
+        return sum(file["size"] for file in body.get("attachments", ())) > LARGE_MAIL
+
+    async def _find_a_way(self) -> None:
         setting, candidate, clock = self._setting, self._candidate, self._core.clock
         failed_on = candidate.provider if candidate.reason == "retry" else None
         while True:
@@ -138,7 +153,7 @@ class Errand:
             message = await self._build(permit.gate, claimed)
             permit.gate.spend(permit)
             ref = await send(message)
-            return Outcome(ref=ref[:255] if ref else None)
+            return Outcome(ref=as_words(ref)[:255] if ref else None)
         except Failure as failure:
             failure.words = mask_message(failure.words, message) if message else failure.words
             return Outcome(failure=failure)
@@ -196,7 +211,7 @@ class Errand:
             try:
                 return await self._core.db.write(work, self._rank, locks)
             except Refusal:
-                await self._core.clock.sleep(PAUSE_WHILE_STORE_IS_DOWN)
+                await self._core.clock.sleep(PAUSE_AFTER_FAULT)
 
     async def _put_off(self, obstacle: Obstacle, tx: Transaction) -> None:
         """Its own push service is down. It waits in the store, so that it holds no worker from the others."""

@@ -70,7 +70,12 @@ class Gate:
         self._slot_seconds = int(max(1, min(MINUTE, min(windows, default=math.inf) / 100)))
         self._remembered_seconds = max([DAY, *windows]) + 2 * MINUTE
         since = self._clock.now() - self._remembered_seconds
-        calls = await provider_calls.since(self._core.db.lookups, self.name, since)
+        # Several nodes ask the database as they go, so their reload does not depend on it.
+        calls = (
+            []
+            if self._core.db.cluster
+            else await provider_calls.since(self._core.db.lookups, self.name, since)
+        )
         self.stop()
         self.provider, self.bucket, self._healths = provider, None, {}
         self.quotas = [Quota(limit, calls) for limit in provider.settings.quota]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from notifyd.core import Core
 from notifyd.dispatch.gate import Gate, Permit
 from notifyd.dispatch.health import Health
-from notifyd.model import Obstacle
+from notifyd.model import Obstacle, channel_of
 from notifyd.vocabulary import Priority
 
 NO_PROVIDER = Obstacle("no_provider", words="the config has no provider for it")
@@ -32,7 +32,7 @@ class Way:
 class Route:
     def __init__(self, core: Core, name: str) -> None:
         self.name = name
-        self.channel = name.partition(":")[0]
+        self.channel = channel_of(name)
         self.gates: list[Gate] = []
         self._core = core
         self._clock = core.clock

@@ -1,6 +1,7 @@
 """Recording how a call ended, or that we shall never know."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
@@ -12,6 +13,8 @@ from notifyd.store import Transaction, deliveries, stats
 from notifyd.store.cluster import Cluster
 
 log = structlog.get_logger()
+
+STEPS_AT_ONCE = 100
 
 
 @dataclass(slots=True)
@@ -65,13 +68,22 @@ async def unclaim(core: Core, seq: int, tx: Transaction) -> None:
 async def recover(core: Core, tx: Transaction) -> None:
     """At the start: whatever is still `sending` was cut off by a crash."""
     await _requeue(core, tx, await deliveries.sending(tx))
-    await space_out_fallbacks(core, tx)
 
 
-async def space_out_fallbacks(core: Core, tx: Transaction) -> None:
+async def space_out_fallbacks(core: Core) -> None:
     """Steps that all fell due during a stop or a pause still go one at a time."""
-    for step in await deliveries.overdue_fallback_steps(tx, core.clock.now()):
-        await outbox.move_fallback(core, tx, step, afresh=True)
+    now = core.clock.now()
+
+    async def move_some(after: tuple[float, int], tx: Transaction) -> tuple[float, int] | None:
+        steps = await deliveries.overdue_fallback_steps(tx, now, after, STEPS_AT_ONCE)
+        last = (steps[-1].due_at, steps[-1].seq) if len(steps) == STEPS_AT_ONCE else None
+        for step in steps:
+            await outbox.move_fallback(core, tx, step, afresh=True)
+        return last
+
+    after: tuple[float, int] | None = (0.0, 0)
+    while after:
+        after = await core.db.write(partial(move_some, after))
 
 
 async def take_over(core: Core, cluster: Cluster, tx: Transaction) -> None:

@@ -67,8 +67,9 @@ async def _accept_with_files(core: Core, order: Order) -> Accepted:
         )
         is_kept = not accepted.replayed and not accepted.notification.reason
         return accepted
-    except asyncio.CancelledError:
-        is_kept = True  # the commit may yet happen; if not, the uploads time out
+    except (asyncio.CancelledError, Refusal) as error:
+        # The commit may have happened, or may yet. If not, the uploads time out.
+        is_kept = not isinstance(error, Refusal) or error.code == "unavailable"
         raise
     finally:
         if not is_kept:

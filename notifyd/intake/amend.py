@@ -69,7 +69,7 @@ async def acknowledge(core: Core, notification: Notification, delivery_id: str |
         for delivery in confirmed:
             await receipts.acknowledge(core, tx, delivery)
         if not confirmed:
-            await outbox.cancel_fallback(core, tx, notification.seq, keep_step=None)
+            await outbox.cancel_fallback(core, tx, notification.deliveries_seq, keep_step=None)
 
     await core.db.write(store, Rank.URGENT)
 

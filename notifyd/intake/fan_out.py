@@ -11,7 +11,7 @@ from notifyd.errors import Refusal
 from notifyd.intake import limits
 from notifyd.intake.campaigns import covered_channels, notification_for, order_of
 from notifyd.intake.plan import Order, plan_deliveries, suppress
-from notifyd.model import Campaign, Delivery, dump, lane_name
+from notifyd.model import Campaign, Delivery, channel_of, dump, lane_name
 from notifyd.store import Rank, Transaction, campaigns, deliveries, lists, users
 from notifyd.vocabulary import OPEN
 
@@ -59,12 +59,12 @@ class FanOut:
                 stalls = [self._stalls_at(lanes) for lanes in self._turns.values() if lanes]
                 return min((when for when in starts + stalls if when > now), default=None)
             campaign = active[due[0]]
+            self._turns[campaign.seq] = self._turns.pop(campaign.seq)  # to the back, even if its step fails
             await self._core.catalog.catch_up_on(campaign.template_id)
             if campaign.state == "running" and campaign.sweep_after is None and not campaign.fanned_out:
                 db.room.require_for_intake()
             fed = await db.write(partial(self._step, due[0]), Rank.BULK)
-            earlier = self._turns.pop(due[0])
-            self._turns[due[0]] = fed or earlier
+            self._turns[campaign.seq] = fed or self._turns[campaign.seq]
         return None
 
     async def _needs_step(self, campaign: Campaign, now: float) -> bool:
@@ -104,7 +104,7 @@ class FanOut:
     def _lanes_of(self, campaign: Campaign) -> set[str]:
         channels = covered_channels(self._core, order_of(self._core, campaign))
         routes = [route for route, providers in self._core.routes.items() if providers]
-        return {lane_name(route, "low") for route in routes if route.partition(":")[0] in channels}
+        return {lane_name(route, "low") for route in routes if channel_of(route) in channels}
 
     async def _step(self, seq: int, tx: Transaction) -> set[str]:
         """One bounded step, stored together with the cursor. Returns the lanes that it fed."""

@@ -16,7 +16,7 @@ from notifyd.core import Core, pausing
 from notifyd.errors import Refusal, StartError
 from notifyd.files import sync
 from notifyd.intake import erasure
-from notifyd.model import Choice
+from notifyd.model import Choice, channel_of
 from notifyd.policy.consent import with_choice
 from notifyd.signing import Signer
 from notifyd.store import Transaction, campaigns, choices, counters, erasures, state, suppressions
@@ -95,7 +95,7 @@ async def _bring_up_to_date(core: Core, current: Path, draft: Path, result: Rest
         result.choices, result.suppressions = len(newer.choices), len(newer.suppressions)
         result.erasures = len(newer.erasures)
     for lane, counts in (await counters.read(core.db.lookups, "lane:")).items():
-        channel = lane.partition("/")[0].partition(":")[0]
+        channel = channel_of(lane)
         if waiting := counts.get("queued", 0) + counts.get("sending", 0):
             result.waiting[channel] = result.waiting.get(channel, 0) + waiting
     unfinished = await campaigns.unfinished(core.db.lookups)
@@ -130,7 +130,7 @@ def _rehash(newer: Newer, databases: tuple[Path, Path], signer: Signer, result: 
         if old in new and choice in left[old]
     ]
     newer.erasures = {new[old]: at for old, at in newer.erasures.items() if old in new}
-    hidden = {f"erased:{old.hex()}": f"erased:{subject.hex()}" for old, subject in new.items()}
+    hidden = {suppressions.hidden(old): suppressions.hidden(subject) for old, subject in new.items()}
     newer.suppressions = [
         replace(entry, address=hidden.get(entry.address, entry.address)) for entry in newer.suppressions
     ]

@@ -69,7 +69,7 @@ def after_failure(
 
 
 def after_crash(delivery: Delivery, now: float) -> Verdict:
-    """`delivery` was found `sending` at a start, and has this crash counted already."""
+    """`delivery` was left `sending` by a daemon that died, and has this crash counted already."""
     if delivery.crashes > CRASHES_AS_SUSPECT:
         return Verdict("dlq", "poison")
     return Verdict("queued", "interrupted", now)

@@ -1,4 +1,4 @@
-"""The outbox table. Every write goes through `add` or `save`, which keep each line's head right."""
+"""The outbox table. A delivery's status and place change through `add` or `save`, which keep the heads right."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -26,18 +26,18 @@ class Candidate:
 
     seq: int
     ready_at: float
-    due_at: float
     address: str
     reason: str | None
     provider: str | None  # the last one tried
     crashes: int
     line: int
+    needs_cleanup: bool  # so it may have attachments
     # Its end touches the notification's other deliveries, and without a user those may be in anyone's lines.
     reaches_others: bool
 
 
 CANDIDATE_COLUMNS = (
-    "seq, next_attempt_at, due_at, address, reason, provider, crashes, line,"
+    "seq, next_attempt_at, address, reason, provider, crashes, line, needs_cleanup,"
     " pinned = 1 AND (needs_cleanup = 1 OR fallback_step IS NOT NULL)"
 )
 
@@ -202,13 +202,24 @@ async def first_to_expire(db: Reader, limit: int) -> list[Delivery]:
     return await where(db, f"seq IN ({soonest} LIMIT ?) ORDER BY expires_at", (limit,))
 
 
-async def overdue_fallback_steps(db: Reader, now: float) -> list[Delivery]:
-    steps = f"SELECT seq FROM deliveries INDEXED BY deliveries_falling_back WHERE {_FALLING_BACK}"
-    return await where(db, f"seq IN ({steps} AND due_at < ?) ORDER BY seq", (now,))
+async def overdue_fallback_steps(
+    db: Reader, now: float, after: tuple[float, int], limit: int
+) -> list[Delivery]:
+    """By due time and `seq`, from `after`."""
+    steps = (
+        f"SELECT seq FROM deliveries INDEXED BY deliveries_falling_back WHERE {_FALLING_BACK}"
+        " AND due_at < ? AND (due_at, seq) > (?, ?) ORDER BY due_at, seq LIMIT ?"
+    )
+    return await where(db, f"seq IN ({steps}) ORDER BY due_at, seq", (now, *after, limit))
 
 
-async def latest_arrival(db: Reader) -> float:
-    return float(await db.value("SELECT created_at FROM deliveries ORDER BY seq DESC LIMIT 1") or 0)
+async def latest_arrival(db: Reader) -> tuple[int, float]:
+    """The newest delivery's `seq` and time."""
+    seq, created_at = await db.one("SELECT seq, created_at FROM deliveries ORDER BY seq DESC LIMIT 1") or (
+        0,
+        0,
+    )
+    return seq, created_at
 
 
 async def move_back(tx: Transaction, due_by: float, seconds: float) -> None:
@@ -218,6 +229,12 @@ async def move_back(tx: Transaction, due_by: float, seconds: float) -> None:
     )
     await tx.execute(
         f"UPDATE deliveries SET {moves} WHERE {_IN_LINE} AND due_at <= ?", (*[seconds] * 4, due_by)
+    )
+    # What is held keeps its time of day, but a `ttl` that had begun to run does not grow.
+    begun = "SELECT 1 FROM notifications WHERE seq = notification_seq AND coalesce(send_at, 0) <= ?"
+    await tx.execute(
+        f"UPDATE deliveries SET expires_at = expires_at - ? WHERE {_EXPIRING} AND due_at > ? AND EXISTS ({begun})",
+        (seconds, due_by, due_by),
     )
 
 

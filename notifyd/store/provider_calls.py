@@ -5,7 +5,7 @@ from collections import Counter
 from notifyd.store.session import Reader, Transaction
 
 
-async def record(tx: Transaction, provider: str, slot: int, now: float, calls: int = 1) -> None:
+async def record(tx: Transaction, provider: str, slot: int, now: float, calls: int) -> None:
     await tx.execute(
         "INSERT INTO provider_calls VALUES (?, ?, ?, ?) ON CONFLICT (provider, slot)"
         " DO UPDATE SET calls = provider_calls.calls + excluded.calls, last_at = excluded.last_at",

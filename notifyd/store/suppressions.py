@@ -14,12 +14,13 @@ class Suppression:
     created_at: float
 
 
-def _hidden(subject: bytes) -> str:
+def hidden(subject: bytes) -> str:
+    """How an erased address is listed."""
     return f"erased:{subject.hex()}"
 
 
 def listed_as(address: str, subject: bytes) -> tuple[str, str]:
-    return fold(address), _hidden(subject)
+    return fold(address), hidden(subject)
 
 
 async def get(db: Reader, address: str, subject: bytes = b"") -> Suppression | None:
@@ -31,7 +32,7 @@ async def get(db: Reader, address: str, subject: bytes = b"") -> Suppression | N
 async def hide(tx: Transaction, address: str, subject: bytes) -> None:
     if entry := await get(tx, address):
         await lift(tx, address, subject)
-        await add(tx, Suppression(_hidden(subject), entry.reason, "", entry.created_at))
+        await add(tx, Suppression(hidden(subject), entry.reason, "", entry.created_at))
 
 
 async def add(tx: Transaction, entry: Suppression) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 from notifyd.config import parse_config
 from notifyd.core import Core
 from notifyd.dispatch.claim import Approach, claim
-from notifyd.dispatch.settle import Outcome, recover, settle
+from notifyd.dispatch.settle import Outcome, recover, settle, space_out_fallbacks
 from notifyd.intake import amend
 from notifyd.intake.accept import accept
 from notifyd.intake.request import SendRequest
@@ -49,6 +49,7 @@ class Outbox:
 
     async def recover(self):
         await self.core.db.write(partial(recover, self.core))
+        await space_out_fallbacks(self.core)
 
 
 @asynccontextmanager

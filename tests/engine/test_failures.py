@@ -2,6 +2,7 @@
 
 import pytest
 
+from notifyd.providers.base import Failure
 from tests.engine.helpers import (
     DAY,
     DOWN,
@@ -232,3 +233,12 @@ async def test_ttl_counts_from_send_at(engine, clock):
     )
     clock.advance(DAY + 1)
     await notifyd.wait_for(sent, "sent")
+
+
+async def test_half_a_character_in_a_vendors_words_strands_nothing(start, monkeypatch):
+    async def refuse(self, message):
+        raise Failure("bad", "no \ud83d here")
+
+    monkeypatch.setattr("notifyd.providers.sandbox.Sandbox.send", refuse)
+    notifyd = await start()
+    await notifyd.wait_for(await notifyd.send("a@example.com"), "dlq", last_error="no ? here")

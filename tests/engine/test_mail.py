@@ -218,3 +218,22 @@ async def test_a_request_that_sends_nothing_leaves_no_attachment(start):
     await asyncio.gather(*(notifyd.send("a@example.com", idempotency_key="k", **files) for _ in range(4)))
     await notifyd.wait_for_counts(sent=1, suppressed=1)
     await eventually(lambda: has_no_attachments(notifyd))
+
+
+async def test_only_a_few_large_mails_are_held_in_memory_at_once(start, smtp, monkeypatch):
+    monkeypatch.setattr("notifyd.dispatch.errand.LARGE_MAIL", 2)
+    let_through = asyncio.Event()
+
+    async def hold(*_):
+        await let_through.wait()
+
+    smtp.on_data = hold
+    notifyd = await start(providers={"relay": smtp.settings()})
+    for number in range(6):
+        await notifyd.send(
+            f"big{number}@example.com", attachments=[{"filename": "a.txt", "content": "aGVsbG8="}]
+        )
+    await notifyd.wait_for(await notifyd.send("small@example.com"), "sending")
+    await notifyd.wait_for_counts(sending=5, queued=2)
+    let_through.set()
+    await notifyd.wait_for_counts(sent=7)

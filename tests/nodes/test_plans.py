@@ -88,7 +88,7 @@ def verbs(core, line):
         "longest due": lambda tx: deliveries.longest_due(tx, LANE, FEW),
         "longest due in an empty lane": lambda tx: deliveries.longest_due(tx, "sms/low", FEW),
         "first to expire": lambda tx: deliveries.first_to_expire(tx, FEW),
-        "overdue fallbacks": lambda tx: deliveries.overdue_fallback_steps(tx, now),
+        "overdue fallbacks": lambda tx: deliveries.overdue_fallback_steps(tx, now, (0, 0), FEW),
         "head of the long line": lambda tx: deliveries.head_of_line(tx, line),
         "behind the head": lambda tx: deliveries.behind_head(tx, line, now, FEW),
         "held in a short line": lambda tx: deliveries.held_in_line(tx, 0, "quiet_hours", 0, FEW),

@@ -173,7 +173,7 @@ def _waves(jobs: list[Job]) -> list[list[Job]]:
 class PairedWriter(PostgresWriter):
     """Hands claims and results to a second connection, so that the node works while the database does.
 
-    To the locks that is one more node. Jobs of one rank stay together, and so keep their order.
+    To the locks that is one more node. Each rank stays on one connection, so a recipient's accepts keep their order.
     """
 
     def __init__(

@@ -13,6 +13,7 @@ import structlog
 
 from notifyd.files import remove_drafts, written_whole
 from notifyd.signing import Signer
+from notifyd.store.suppressions import hidden
 
 log = structlog.get_logger()
 
@@ -168,6 +169,6 @@ def _scrub(path: Path, signer: Signer, erased: Collection[bytes]) -> bool:
     with closing(sqlite3.connect(path, isolation_level=None)) as connection:
         connection.create_function("is_erased_user", 1, partial(is_erased, signer.user_subject))
         connection.create_function("is_erased_address", 1, partial(is_erased, signer.address_subject))
-        connection.create_function("hidden", 1, lambda name: f"erased:{signer.address_subject(name).hex()}")
+        connection.create_function("hidden", 1, lambda name: hidden(signer.address_subject(name)))
         connection.executescript(_SCRUB)
     return found

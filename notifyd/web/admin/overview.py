@@ -6,6 +6,7 @@ from aiohttp import web
 
 from notifyd.api.queue import LaneView, WhichChannel, pause_queue, resume_queue
 from notifyd.api.stats import Slot, Stats, StatsQuery, get_stats, success_rate
+from notifyd.model import route_of
 from notifyd.units import DAY
 from notifyd.web.admin import display
 from notifyd.web.admin.charts import Chart
@@ -20,7 +21,7 @@ async def overview(visit: Visit) -> web.Response:
     lanes, total = stats.queue.lanes, stats.total
     routes: dict[str, list[LaneView]] = {}
     for lane in lanes:
-        routes.setdefault(lane.lane.rpartition("/")[0], []).append(lane)
+        routes.setdefault(route_of(lane.lane), []).append(lane)
     return visit.show(
         "overview",
         routes=routes,
