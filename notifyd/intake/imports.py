@@ -20,7 +20,7 @@ from notifyd.spreadsheets.cells import as_cell
 from notifyd.store import Rank, Reader, Transaction, choices, lists, users
 
 MOST_ROWS = 1000
-ROWS_PER_STEP = 100
+ROWS_PER_STEP = 40
 
 
 class Row(Strict):
