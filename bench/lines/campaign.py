@@ -1,6 +1,7 @@
 """A personalised text + HTML campaign to imported users, with `high` throughout, beside Postfix."""
 
 import csv
+import json
 import re
 import subprocess
 import time
@@ -9,6 +10,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from bench.daemon import NOTIFYD, Daemon, notifyd, smtp_provider, user
 from bench.peers import postfix
@@ -73,10 +75,18 @@ def early(users: int) -> int:
     return min(users // 10, 100_000)
 
 
+def time_for_fixed_work() -> float:
+    """A shared machine's speed drifts over a long run. This tells that from the daemon slowing down."""
+    began = time.thread_time()
+    json.loads(json.dumps([user(number) for number in range(20)]))
+    return time.thread_time() - began
+
+
 def whole_campaign(users: int, speed: str, data: Path | None) -> Figures:
     with smtp_sink() as sink, notifyd(smtp_provider(sink.port), speed, data) as daemon:
         figures = import_users(daemon, users)
         before, times, counts = sink.count(), [time.time()], [0]
+        fixed_work = [time_for_fixed_work()]
         with trickle(daemon, "email") as urgent:
             campaign_id = daemon.start_campaign("readers")
 
@@ -85,6 +95,7 @@ def whole_campaign(users: int, speed: str, data: Path | None) -> Figures:
             def arrived() -> int:
                 counts.append(max(sink.count() - before - len(urgent), counts[-1]))
                 times.append(time.time())
+                fixed_work.append(time_for_fixed_work())
                 shown.show(counts[-1])
                 if counts[-1] >= early(users) and "early peak" not in figures:
                     figures["early peak"] = [daemon.process.peak_memory()]
@@ -107,6 +118,8 @@ def whole_campaign(users: int, speed: str, data: Path | None) -> Figures:
         return times[after - 1] + part * (times[after] - times[after - 1])
 
     evenness = (time_of(0.1) - times[0]) / (time_of(1) - time_of(0.9))
+    first, last = bisect_left(counts, users * 0.1), bisect_left(counts, users * 0.9)
+    figures["drift"] = [median(fixed_work[:first]) / median(fixed_work[last:])]
     return {**figures, "notifyd": [users / (times[-1] - times[0])], "evenness": [evenness]}
 
 
@@ -165,6 +178,7 @@ def run(options: Options, report: Report) -> None:
         growth = ratios(found["peak"], found["early peak"])
         report.figure(f"{on} the later peak over the earlier", growth, "x", Target(1.1, at_most=True))
         report.figure(f"{on} last tenth's rate over the first's", found["evenness"], "x", Target(0.8))
+        report.figure(f"{on} the machine's own speed, the same way", found["drift"], "x")
         report.figure(f"{on} share used of a `rate` of {LIMITED_RATE}/s", found["used"], "x", Target(0.9))
         for phase in ("during the import", "during the campaign", "with `rate` saturated"):
             report.delays(f"{on} high {phase}", [found[phase]], p99=100, longest=1000)

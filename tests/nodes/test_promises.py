@@ -6,6 +6,7 @@ from collections import Counter
 
 from notifyd.dispatch import allowance
 from notifyd.store import Rank, choices, state
+from notifyd.store.postgres import cluster
 from notifyd.store.session import lock_of
 from tests.engine.helpers import DOWN, HOUR, later, rows, send_many
 from tests.harness import eventually
@@ -211,6 +212,10 @@ async def test_a_message_turned_away_by_a_full_quota_takes_what_comes_back(node,
 
 async def test_high_takes_the_next_token_from_bulk_on_other_nodes(node, vendor, clock, monkeypatch):
     monkeypatch.setattr(allowance, "TURN_KEPT_FOR", 60)  # the clock's jump overshoots the token's time
+    # And it would end the reservation, so that both workers waited for a token for the one message.
+    monkeypatch.setattr(
+        cluster, "RESERVE", cluster.RESERVE.replace(f"+ {cluster.RESERVED_FOR}", f"+ {9 * HOUR}")
+    )
     options = {"provider": {"rate": "1/h"}, "workers": {"low": 3}}
     nodes = await acquainted(*[await node(role, **options) for role in ("api", "worker", "worker")])
     await send_many(nodes[0], 20, priority="low")
