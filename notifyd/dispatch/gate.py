@@ -255,7 +255,9 @@ class Gate:
         if most and (self.under_way >= most or (priority != "high" and self._not_urgent >= max(most - 1, 1))):
             self.held_by = "connections"
             return True
-        seconds = self.bucket.wait(now, self._unspent) if self.bucket else 0
+        # With several nodes, `high` must claim its turn at the shared bucket, not wait at this node's own.
+        bucket = None if self._allowance and priority == "high" else self.bucket
+        seconds = bucket.wait(now, self._unspent) if bucket else 0
         if seconds:
             self.held_by = "rate_limit"
             if self._timer:
