@@ -56,6 +56,7 @@ class Allowance:
         self._full: dict[Priority, Obstacle] = {}
         self._asking: asyncio.Task[None] | None = None
         self._is_urgent = False
+        self.urgent_waiting = 0  # the turn stays with this node until all of them have had a token
         self._hurry = asyncio.Event()
 
     def stop(self) -> None:
@@ -156,7 +157,8 @@ class Allowance:
         calls = min(calls, int(level)) if priority == "high" or now >= kept_until else 0
         again_at = now + max(1 - level, 0) / per_second
         if priority == "high":
-            kept_until = 0 if calls else again_at + TURN_KEPT_FOR
+            is_done = calls >= max(self.urgent_waiting, 1)
+            kept_until = 0 if is_done else now + max(1 + calls - level, 0) / per_second + TURN_KEPT_FOR
         else:
             again_at = max(again_at, min(kept_until, now + ASK_AFTER_TURN))
         await state.put(

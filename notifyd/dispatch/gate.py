@@ -274,6 +274,8 @@ class Gate:
             if self._allowance.has_one(now):
                 return False
             waiting = sum(not permit.answer.done() for permit in self._waiting[priority])
+            if priority == "high":
+                self._allowance.urgent_waiting = waiting
             wanted = min(
                 waiting, share - self._unspent, (self.provider.max_connections or math.inf) - self.under_way
             )
