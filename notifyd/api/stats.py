@@ -1,6 +1,7 @@
 """The dashboard's numbers: counts over time, read from counters that were written with each change."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -61,15 +62,16 @@ def _quantile(buckets: Counter[int], share: float) -> float | None:
     return None
 
 
-def _add_up(start: int, samples: list[tuple[list[str], int]]) -> Slot:
+def _add_up(start: int, samples: Iterable[tuple[tuple[str, ...], int]]) -> Slot:
     tables: dict[str, dict[str, dict[str, int]]] = {"status": {}, "calls": {}}
     buckets = Counter[int]()
-    for (kind, *words), value in samples:
+    for words, value in samples:
+        kind = words[0]
         if kind == "latency":
-            buckets[int(words[-1])] += value
+            buckets[int(words[1])] = value
         elif kind in tables:
-            counts = tables[kind].setdefault(words[0], {})
-            counts[words[1]] = counts.get(words[1], 0) + value
+            counts = tables[kind].setdefault(words[1], {})
+            counts[words[2]] = value
     return Slot(
         format_time(start),
         tables["status"],
@@ -89,14 +91,16 @@ async def get_stats(call: Call, query: StatsQuery) -> Stats:
     count, length = SLOTS[query.period]
     first = (int(call.core.clock.now()) // length - count + 1) * length
     starts = range(first, first + count * length, length)
-    samples: defaultdict[int, list[tuple[list[str], int]]] = defaultdict(list)
+    samples: dict[int, list[tuple[tuple[str, ...], int]]] = {start: [] for start in starts}
+    totals: defaultdict[tuple[str, ...], int] = defaultdict(int)
     for start, words, value in await stats.read(call.core.db.searches, length, first):
-        if value:
+        if value and start in samples:
             samples[start].append((words, value))
+            totals[words] += value
     return Stats(
         query.period,
         length,
-        _add_up(first, [sample for start in starts for sample in samples[start]]),
+        _add_up(first, totals.items()),
         [_add_up(start, samples[start]) for start in starts],
         await get_queue(call),
     )

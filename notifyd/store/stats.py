@@ -53,13 +53,14 @@ async def add(tx: Transaction, by_minute: Mapping[tuple[int, str], int]) -> None
     )
 
 
-async def read(db: Reader, length: int, since: float = 0) -> list[tuple[int, list[str], int]]:
+async def read(db: Reader, length: int, since: float = 0) -> list[tuple[int, tuple[str, ...], int]]:
     """(start of the slot, the words of the name, value), oldest first."""
     rows = await db.all(
         "SELECT start, name, value FROM stats WHERE length = ? AND start >= ? ORDER BY start",
         (length, int(since)),
     )
-    return [(start, name.split(), value) for start, name, value in rows]
+    words = {name: tuple(name.split()) for name in {row[1] for row in rows}}  # each name recurs in every slot
+    return [(start, words[name], value) for start, name, value in rows]
 
 
 async def prune(tx: Transaction, now: float) -> None:
