@@ -25,14 +25,19 @@ async def add(core: Core, tx: Transaction, notification: Notification, planned: 
             await callbacks.report_delivery(core, tx, delivery)
 
 
-def note_waits(core: Core, delivery: Delivery) -> None:
+def note_waits(core: Core, delivery: Delivery, now: float) -> None:
     """As a delivery leaves the queue, say what kept it there past its time."""
-    now = core.clock.now()
     seconds = now - (delivery.next_attempt_at or now)
     if seconds > NOTABLE_WAIT:
         for cause in core.waits_of(delivery) or [Obstacle("earlier_messages")]:
-            said = {"reason": cause.reason, "provider": cause.provider, "detail": cause.words}
-            delivery.note(now, "waited", **said, seconds=round(seconds, 1))
+            delivery.note(
+                now,
+                "waited",
+                reason=cause.reason,
+                provider=cause.provider,
+                detail=cause.words,
+                seconds=round(seconds, 1),
+            )
 
 
 async def retry_at(core: Core, tx: Transaction, delivery: Delivery, reason: str, when: float) -> None:
@@ -57,7 +62,7 @@ async def end(
     core: Core, tx: Transaction, delivery: Delivery, status: Status, reason: str, detail: str | None = None
 ) -> None:
     now = core.clock.now()
-    note_waits(core, delivery)
+    note_waits(core, delivery, now)
     delivery.status, delivery.reason, delivery.next_attempt_at = status, reason, None
     if status == "delivered":
         delivery.delivered_at = now

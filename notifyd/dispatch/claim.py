@@ -69,11 +69,12 @@ async def claim(core: Core, seq: int, approach: Approach, tx: Transaction) -> Cl
             return None
 
     entry = template_for(core, notification, user, delivery.channel)
-    outbox.note_waits(core, delivery)
+    delivery.status = "sending"
+    outbox.note_waits(core, delivery, now)
     if approach.failover:
         delivery.note(now, "failover", provider=approach.provider, detail=approach.failover)
     delivery.note(now, "attempt", provider=approach.provider)
-    delivery.status, delivery.reason, delivery.next_attempt_at = "sending", None, None
+    delivery.reason = delivery.next_attempt_at = None
     delivery.attempts += 1
     delivery.attempted_at = now
     delivery.provider = approach.provider

@@ -173,7 +173,8 @@ class Dispatcher:
             return []
         waits, ready_at = self.lanes[delivery.lane].setting.waits, delivery.next_attempt_at or 0
         causes = {reason: obstacle for reason, (ended_at, obstacle) in waits.items() if ended_at > ready_at}
-        if present := self.obstacle(delivery.lane, delivery.address):
+        # One that is being claimed has got past every obstacle.
+        if delivery.status == "queued" and (present := self.obstacle(delivery.lane, delivery.address)):
             causes[present.reason] = present
         return [*([Obstacle("daemon_stopped")] if ready_at < self._started_at else []), *causes.values()]
 

@@ -59,13 +59,15 @@ class Errand:
         self._locks = None if candidate.reaches_others or candidate.crashes else [candidate.line & LOCK_BITS]
 
     async def run(self) -> None:
-        async with self._setting.large_mails if await self._is_large() else nullcontext():
-            await self._find_a_way()
+        if self._candidate.needs_cleanup and await self._is_large():
+            async with self._setting.large_mails:
+                return await self._find_a_way()
+        return await self._find_a_way()
 
     async def _is_large(self) -> bool:
         db = self._core.db.lookups
-        may_be = self._candidate.needs_cleanup and self._setting.route.channel == "email"
-        delivery = await deliveries.get(db, self._candidate.seq) if may_be else None
+        is_mail = self._setting.route.channel == "email"
+        delivery = await deliveries.get(db, self._candidate.seq) if is_mail else None
         body = load((await notifications.get(db, delivery.notification_seq)).body) if delivery else {}
         return sum(file["size"] for file in body.get("attachments", ())) > LARGE_MAIL
 

@@ -43,13 +43,18 @@ CANDIDATE_COLUMNS = (
 
 
 async def where(db: Reader, condition: str, params: Params = ()) -> list[Delivery]:
-    rows = await db.all(f"{TABLE.select} WHERE {condition}", params)
+    rows = await db.all(_select(condition), params)
     return [_load(db, row) for row in rows]
 
 
 async def _first(db: Reader, condition: str, params: Params) -> Delivery | None:
-    rows = await db.all(f"{TABLE.select} WHERE {condition}", params)
+    rows = await db.all(_select(condition), params)
     return _load(db, rows[0]) if rows else None
+
+
+@lru_cache(maxsize=64)
+def _select(condition: str) -> str:
+    return f"{TABLE.select} WHERE {condition}"
 
 
 def _load(db: Reader, row: Row) -> Delivery:

@@ -6,6 +6,9 @@ from notifyd.model import Notification
 from notifyd.store.session import WIPE_PADDING, Params, Reader, Table, Transaction, address_key
 
 TABLE = Table("notifications", Notification)
+# Every message runs these, and a statement is found in the cache by hashing its text.
+_BY_SEQ = f"{TABLE.select} WHERE seq = ?"
+_BY_KEY = f"{TABLE.select} WHERE idempotency_key = ? AND caller = ?"
 
 
 async def where(db: Reader, condition: str, params: Params) -> list[Notification]:
@@ -20,7 +23,7 @@ async def add(tx: Transaction, notification: Notification) -> None:
 
 
 async def get(db: Reader, seq: int) -> Notification:
-    return (await where(db, "seq = ?", (seq,)))[0]
+    return Notification(*(await db.all(_BY_SEQ, (seq,)))[0])
 
 
 async def by_id(db: Reader, notification_id: str) -> Notification | None:
@@ -28,7 +31,8 @@ async def by_id(db: Reader, notification_id: str) -> Notification | None:
 
 
 async def by_idempotency_key(db: Reader, caller: str, key: str) -> Notification | None:
-    return next(iter(await where(db, "idempotency_key = ? AND caller = ?", (key, caller))), None)
+    row = await db.one(_BY_KEY, (key, caller))
+    return Notification(*row) if row else None
 
 
 async def of_user(db: Reader, user_id: str, limit: int) -> list[Notification]:

@@ -23,7 +23,7 @@ WRITER_PRAGMAS = (
     "cache_size = -16000",
     "journal_size_limit = 16777216",
 )
-CHECKPOINT_PAGES = 1000  # more would be written less often, but hold `high` up for longer
+CHECKPOINT_PAGES = 2000  # more would be written less often, but hold `high` up for longer
 
 
 @asynccontextmanager

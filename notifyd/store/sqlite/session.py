@@ -32,6 +32,10 @@ class DirectReader(Reader):
     async def all(self, sql: str, params: Params = ()) -> list[Row]:
         return self.connection.execute(sql, params).fetchall()
 
+    async def one(self, sql: str, params: Params = ()) -> Row | None:
+        rows = self.connection.execute(sql, params).fetchall()
+        return rows[0] if rows else None
+
 
 class SqliteTransaction(DirectReader, Transaction):
     def __init__(self, connection: sqlite3.Connection) -> None:
