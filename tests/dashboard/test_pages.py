@@ -240,6 +240,7 @@ async def test_a_page_does_no_more_work_in_the_store_as_it_fills(start, smtp, vi
     monkeypatch.setattr("notifyd.store.search.STRETCH", 30)
     smtp.on_data = lambda mail: "554 5.6.0 No"
     notifyd = await start(providers={"relay": smtp.settings()})
+    notifyd.clock.advance(60 - notifyd.clock.now() % 60)  # a new minute half-way would add rows to the charts
     await notifyd.add_user("ada", email="a@example.com")
     visitor, db, steps, work = await visit(notifyd.url), notifyd.daemon.services.core.db, [], {}
     await db.searches.connection.set_progress_handler(lambda: steps.append(1), 1)
