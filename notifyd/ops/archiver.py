@@ -184,17 +184,20 @@ class Archiver:
     async def _remove_archived(self, name: str) -> None:
         core, path = self._core, self._core.config.server.archive_path / name
 
-        async def remove(ids: list[str], tx: Transaction) -> None:
-            for notification_id in ids:
-                if notification := await notifications.by_id(tx, notification_id):
+        async def remove(records: list[dict[str, Any]], tx: Transaction) -> None:
+            for record in records:
+                if notification := await notifications.by_id(tx, record["notification_id"]):
                     found = await deliveries.of_notification(tx, notification.deliveries_seq)
-                    if await self._is_ripe(tx, notification, found):  # it may have been replayed meanwhile
+                    # It may have been replayed meanwhile. Its history says so; a clock that was set back would not.
+                    archived = [len(delivery["history"]) for delivery in record["deliveries"]]
+                    unchanged = [len(delivery.events()) for delivery in found] == archived
+                    if unchanged or await self._is_ripe(tx, notification, found):
                         await outbox.discard_attachments(core, tx, notification)
                         await retention.remove(tx, notification, [] if notification.digest_seq else found)
 
-        ids = []
+        written = []
         with suppress(Refusal):  # the rows of a damaged file stay, and are archived anew
-            ids = [record["notification_id"] for record in await asyncio.to_thread(archive_files.read, path)]
-        for start in range(0, len(ids), PER_REMOVAL):
-            await core.db.write(partial(remove, ids[start : start + PER_REMOVAL]), Rank.BULK)
+            written = await asyncio.to_thread(archive_files.read, path)
+        for start in range(0, len(written), PER_REMOVAL):
+            await core.db.write(partial(remove, written[start : start + PER_REMOVAL]), Rank.BULK)
         await core.db.write(partial(state.put, name=IN_PROGRESS, value=None), Rank.BULK)

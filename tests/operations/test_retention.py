@@ -7,6 +7,7 @@ import time
 import pytest
 
 from notifyd.ops import archiver
+from notifyd.ops.archiver import Archiver
 from tests.clock import JumpingClock
 from tests.engine.helpers import REFUSED, Vendor, attachment, later, send_many
 from tests.harness import eventually
@@ -160,3 +161,24 @@ async def test_a_kill_in_the_middle_of_archiving_loses_and_doubles_nothing(start
     await notifyd.wait_for_counts()
     assert ids_in(data / "archive") == sorted(sent)
     assert not list((data / "archive").glob(".*"))
+
+
+async def test_a_clock_set_back_after_a_file_is_written_leaves_no_row_to_be_archived_twice(
+    start, monkeypatch
+):
+    notifyd = await start(server={"retention": "1d"})
+    sent = await notifyd.send("a@example.com")
+    await notifyd.wait_for(sent, "sent")
+    remove_archived = Archiver._remove_archived
+
+    async def set_back_first(self, name):
+        notifyd.clock.advance(-2 * 86400)
+        await notifyd.clock.catch_up()
+        await remove_archived(self, name)
+
+    async def has_gone():
+        return (await notifyd.get(f"notifications/{sent}")).status == 404
+
+    monkeypatch.setattr(Archiver, "_remove_archived", set_back_first)
+    notifyd.clock.advance(2 * 86400)
+    await eventually(has_gone)
