@@ -193,10 +193,11 @@ CREATE INDEX deliveries_ready ON deliveries (lane, next_attempt_at) WHERE head =
 CREATE INDEX deliveries_in_line ON deliveries (line, head DESC, due_at) WHERE status IN ('queued', 'sending');
 CREATE INDEX deliveries_by_due ON deliveries (lane, due_at) WHERE status = 'queued';
 -- One person's few failures among their many messages. The low bits of a line stand for the person.
+-- For an IN list of more than two, SQLite would build a temporary table at every write.
 CREATE INDEX deliveries_unsent_by_person ON deliveries ((line & 65535), status, notification_seq)
-    WHERE status IN ('dlq', 'failed', 'expired', 'cancelled', 'suppressed');
+    WHERE status <> 'queued' AND status <> 'sending' AND status <> 'sent' AND status <> 'delivered';
 CREATE INDEX deliveries_unsent_by_address ON deliveries (address_key, status, notification_seq)
-    WHERE status IN ('dlq', 'failed', 'expired', 'cancelled', 'suppressed');
+    WHERE status <> 'queued' AND status <> 'sending' AND status <> 'sent' AND status <> 'delivered';
 CREATE INDEX deliveries_falling_back ON deliveries (due_at) WHERE status = 'queued' AND reason = 'fallback';
 CREATE INDEX deliveries_expiring ON deliveries (expires_at) WHERE status = 'queued' AND expires_at IS NOT NULL;
 

@@ -24,7 +24,7 @@ from notifyd.core import Core
 from notifyd.dispatch import Dispatcher
 from notifyd.errors import Refusal, StartError
 from notifyd.intake.fan_out import FanOut
-from notifyd.listeners import listen
+from notifyd.listeners import Runner, listen
 from notifyd.ops.alerts import Alerts
 from notifyd.ops.archiver import Archiver
 from notifyd.ops.membership import Membership
@@ -35,8 +35,6 @@ from notifyd.vocabulary import Role
 from notifyd.web import ROUTES, WORKER_ROUTES
 
 log = structlog.get_logger()
-
-REQUESTS_FINISH_WITHIN = 10.0  # at a stop
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,12 +86,7 @@ async def running(
         services = Services(core, dispatcher, Keys(config), reloader, archiver)
         reloader.watchers += [lambda: services.keys.load(core.config), *(chore.wake for chore in chores)]
 
-        runner = web.AppRunner(
-            build_app(services),
-            access_log=None,
-            keepalive_timeout=75,
-            shutdown_timeout=REQUESTS_FINISH_WITHIN,
-        )
+        runner = Runner(build_app(services), services)
         await runner.setup()
 
         async def stop() -> None:

@@ -189,9 +189,9 @@ CREATE INDEX deliveries_ready ON deliveries (lane, next_attempt_at, seq) WHERE h
 CREATE INDEX deliveries_in_line ON deliveries (line, head DESC, due_at, seq) WHERE status IN ('queued', 'sending');
 CREATE INDEX deliveries_by_due ON deliveries (lane, due_at, seq) WHERE status = 'queued';
 CREATE INDEX deliveries_unsent_by_person ON deliveries ((line & 65535), status, notification_seq, seq)
-    WHERE status IN ('dlq', 'failed', 'expired', 'cancelled', 'suppressed');
+    WHERE status <> 'queued' AND status <> 'sending' AND status <> 'sent' AND status <> 'delivered';
 CREATE INDEX deliveries_unsent_by_address ON deliveries (address_key, status, notification_seq, seq)
-    WHERE status IN ('dlq', 'failed', 'expired', 'cancelled', 'suppressed');
+    WHERE status <> 'queued' AND status <> 'sending' AND status <> 'sent' AND status <> 'delivered';
 CREATE INDEX deliveries_falling_back ON deliveries (due_at, seq) WHERE status = 'queued' AND reason = 'fallback';
 CREATE INDEX deliveries_expiring ON deliveries (expires_at, seq) WHERE status = 'queued' AND expires_at IS NOT NULL;
 

@@ -39,7 +39,16 @@ class SendReply:
 
 
 def idempotency_header(call: Call, in_body: str | None = None) -> str | None:
-    key = call.request.headers.get("Idempotency-Key")
+    return _check_header_key(call.request.headers.get("Idempotency-Key"), in_body)
+
+
+def with_header_key(request: SendRequest, key: str | None) -> SendRequest:
+    if key is None:
+        return request
+    return request.model_copy(update={"idempotency_key": _check_header_key(key, request.idempotency_key)})
+
+
+def _check_header_key(key: str | None, in_body: str | None) -> str | None:
     if key is not None and not (0 < len(key) <= 255 and key.isprintable()):
         raise invalid("Idempotency-Key", "use 1 to 255 printable characters")
     if key and in_body not in (None, key):
@@ -51,8 +60,7 @@ def idempotency_header(call: Call, in_body: str | None = None) -> str | None:
 @routes("POST", "/notifications", "send", status=202, body_limit=SEND_LIMIT)
 async def send(call: Call, body: SendRequest) -> SendReply:
     """Send a notification."""
-    if key := idempotency_header(call, body.idempotency_key):
-        body = body.model_copy(update={"idempotency_key": key})
+    body = with_header_key(body, call.request.headers.get("Idempotency-Key"))
     accepted = await accept(call.core, body, call.caller.name)
     if accepted.replayed:
         call.headers = {"Idempotent-Replayed": "true"}

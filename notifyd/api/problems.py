@@ -60,5 +60,10 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
         raise
     except Exception:
         route = request.match_info.route.resource
-        log.exception("a request failed", method=request.method, route=route and route.canonical)
-        return respond(Refusal("internal_error", "this is a fault in notifyd; its log has the details"))
+        return respond(own_fault(request.method, route.canonical if route else None))
+
+
+def own_fault(method: str, route: str | None) -> Refusal:
+    """Log the exception that is being handled, and say no more to the caller than that it happened."""
+    log.exception("a request failed", method=method, route=route)
+    return Refusal("internal_error", "this is a fault in notifyd; its log has the details")

@@ -32,9 +32,8 @@ async def settle(core: Core, claimed: Delivery, outcome: Outcome, tx: Transactio
     provider, failure, now = claimed.provider or "", outcome.failure, core.clock.now()
     # A receipt may have ended it while the call was under way.
     is_ours = delivery.status == "sending" and delivery.attempts == claimed.attempts
-    stats.count_call(tx, now, provider, failure.kind if failure else "ok")
+    stats.count_call(tx, now, provider, failure.kind if failure else "ok", delivery)
     if failure is None:
-        stats.count_latency(tx, now, delivery)
         if delivery.attempts == claimed.attempts:  # else a later attempt has a newer one
             delivery.provider_ref = outcome.ref
         if is_ours:

@@ -74,9 +74,7 @@ async def add(tx: Transaction, delivery: Delivery) -> None:
     delivery.seq = await tx.insert(TABLE.insert, (*values, is_head, address_key(delivery.address)))
     tx.deliveries[delivery.seq] = (delivery, values)
     tx.topics.append(delivery.lane)
-    stats.count_status(tx, delivery, delivery.status, 1)
-    if not is_open:
-        stats.count_end(tx, delivery)
+    stats.count_move(tx, delivery, None)
     if has_company:
         await _choose_head(tx, delivery.line)
 
@@ -90,10 +88,7 @@ async def save(tx: Transaction, delivery: Delivery) -> None:
     if "address" in changed:
         changed["address_key"] = address_key(delivery.address)
     if "status" in changed:
-        stats.count_status(tx, delivery, before[_STATUS], -1)
-        stats.count_status(tx, delivery, delivery.status, 1)
-        if delivery.status not in OPEN:
-            stats.count_end(tx, delivery)
+        stats.count_move(tx, delivery, before[_STATUS])
     was_open, is_open = before[_STATUS] in OPEN, delivery.status in OPEN
     if was_open != is_open:
         changed["head"] = 0

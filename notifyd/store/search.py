@@ -13,7 +13,7 @@ STRETCH = 500  # and this many in one query
 _NEWEST = 2**62
 _UNSENT = ("dlq", "failed", "expired", "cancelled", "suppressed")
 # Each of these repeats the condition of a partial index.
-_IS_UNSENT = f"status IN {_UNSENT}"
+_IS_UNSENT = "status <> 'queued' AND status <> 'sending' AND status <> 'sent' AND status <> 'delivered'"
 _IS_UNUSUAL = "(reason IS NOT NULL OR digest_seq IS NOT NULL)"  # it may have no deliveries of its own
 
 

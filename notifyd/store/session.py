@@ -11,6 +11,8 @@ from notifyd.addresses import fold
 
 Row = tuple[Any, ...]
 Params = Sequence[object]
+Move = tuple[str, int | None, float, str | None, str]  # lane, campaign, minute, status before and after
+CallResult = tuple[float, str, str, str, float]  # minute, provider, result, lane, latency
 RecordT = TypeVar("RecordT")
 ResultT = TypeVar("ResultT")
 
@@ -39,16 +41,18 @@ class Reader:
 class Transaction(Reader):
     """One job's share of a group commit. If the job raises, nothing that it did here takes effect."""
 
+    erased = False  # asks for a small file to be rebuilt
+    wiped = False  # asks for the write-ahead log to be emptied soon after the commit
+
     def __init__(self) -> None:
         self.callbacks: list[Callable[[], object]] = []
         self.counts: list[tuple[str, str, int]] = []
-        self.samples: list[tuple[int, str, int]] = []
+        self.moves: list[Move] = []
+        self.results: list[CallResult] = []
         self.calls: list[tuple[tuple[str, int], float]] = []  # (provider, slot of time), and when
         self.topics: list[str] = []  # what other nodes are told has changed: a lane's name, "templates", ...
         # Each delivery that this job has read, with its stored values: one object per row, so none goes stale.
         self.deliveries: dict[int, tuple[Any, Row]] = {}
-        self.erased = False  # asks for a small file to be rebuilt
-        self.wiped = False  # asks for the write-ahead log to be emptied soon after the commit
 
     async def execute(self, sql: str, params: Params = ()) -> int:
         """Returns the number of rows changed."""
@@ -71,10 +75,6 @@ class Transaction(Reader):
     def count(self, scope: str, name: str, change: int = 1) -> None:
         """Change a counter. The group's changes are added up and written once."""
         self.counts.append((scope, name, change))
-
-    def sample(self, at: float, name: str, change: int = 1) -> None:
-        """The same for a count over time."""
-        self.samples.append((int(at // 60), name, change))
 
 
 class Table(Generic[RecordT]):

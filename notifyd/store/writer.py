@@ -2,24 +2,22 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import chain
 from typing import Any, TypeVar
 
 import structlog
 
 from notifyd.errors import Refusal
-from notifyd.store import counters, provider_calls, stats
+from notifyd.store import provider_calls, stats
 from notifyd.store.session import Transaction
 
 log = structlog.get_logger()
 
 ResultT = TypeVar("ResultT")
-KeyT = TypeVar("KeyT")
 
 MOST_WAITING = 10_000
 
@@ -50,6 +48,7 @@ class Writer(ABC):
         self._waiting: list[deque[Job]] = [deque() for _ in Rank]
         self._woken = asyncio.Event()
         self._closing = False
+        self._new_future = asyncio.get_running_loop().create_future
         self._task = asyncio.create_task(self._run(), name="writer")
 
     def submit(
@@ -58,11 +57,13 @@ class Writer(ABC):
         rank: Rank,
         recipients: Collection[int] | None,
     ) -> asyncio.Future[ResultT]:
-        if self._closing or len(self._waiting[rank]) >= MOST_WAITING:
+        waiting = self._waiting[rank]
+        if self._closing or len(waiting) >= MOST_WAITING:
             raise Refusal("unavailable", "the daemon is stopping or overloaded; try again", retry_after=1)
-        job = Job(work, recipients, self._task.get_loop().create_future())
-        self._waiting[rank].append(job)
-        self._woken.set()
+        job = Job(work, recipients, self._new_future())
+        if not waiting:
+            self._woken.set()
+        waiting.append(job)
         return job.future
 
     async def close(self) -> None:
@@ -93,8 +94,7 @@ class Writer(ABC):
     async def _write_counts(self, tx: Transaction, group: list[Job]) -> None:
         done = [job.transaction for job in group if job.transaction]
         await provider_calls.add_up(tx, [call for each in done for call in each.calls])
-        await counters.add(tx, _add_up(each.counts for each in done))
-        await stats.add(tx, _add_up(each.samples for each in done))
+        await stats.write_totals(tx, done)
 
     def _take_all(self) -> list[Job]:
         jobs = [job for waiting in self._waiting for job in waiting]
@@ -128,10 +128,3 @@ class Writer(ABC):
         elif self.fault and not fault:
             log.info("the database can be written again")
         self.fault = fault
-
-
-def _add_up(changes: Iterable[list[tuple[KeyT, str, int]]]) -> dict[tuple[KeyT, str], int]:
-    totals: dict[tuple[KeyT, str], int] = {}
-    for (key, name, change), times in Counter(chain.from_iterable(changes)).items():
-        totals[key, name] = totals.get((key, name), 0) + change * times
-    return totals

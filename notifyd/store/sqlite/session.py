@@ -8,9 +8,10 @@ import aiosqlite
 
 from notifyd.store.session import Params, Reader, Row, Transaction
 
-# For any other type than the four that it stores, sqlite3 searches for an adapter, and a miss costs two exceptions.
+# For anything but a number or a string, sqlite3 searches for an adapter, and a miss costs two exceptions.
 sqlite3.register_adapter(NoneType, {None: None}.get)
 sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(bytes, bytes)
 
 
 class ThreadReader(Reader):
