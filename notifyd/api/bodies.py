@@ -89,7 +89,9 @@ def validate(model: type[ModelT], fields: Any) -> ModelT:
         raise Refusal("invalid_request", "send a JSON object")
     if len(fields) > 100:
         raise Refusal("invalid_request", f"unknown keys; allowed: {', '.join(model.model_fields)}")
-    named = {name if name.islower() else _snake_case(name[:100]): value for name, value in fields.items()}
+    named = fields
+    if not "".join(fields).islower():
+        named = {name if name.islower() else _snake_case(name[:100]): value for name, value in fields.items()}
     if len(named) < len(fields):
         twice = next(name for name in fields if name not in named)
         raise Refusal(

@@ -136,8 +136,10 @@ class Catalog:
 
     def category_of(self, template_id: str) -> str | None:
         """The default locale's, so that a translation need not repeat it."""
-        by_locale = sorted(self.locales_of(template_id).items())
-        return next((entry.source.category for _, entry in by_locale if entry.source.category), None)
+        for _, entry in sorted(self.locales_of(template_id).items()):
+            if entry.source.category:
+                return entry.source.category
+        return None
 
     def closest(self, template_id: str, locale: str | None) -> Entry:
         return _by_closeness(self.locales_of(template_id), locale)[0]

@@ -12,7 +12,7 @@ from notifyd.core import Core, outbox
 from notifyd.core.attachments import StoredFile
 from notifyd.errors import Refusal
 from notifyd.intake import digests, limits
-from notifyd.intake.plan import Order, check_messages, plan_deliveries, read_order, suppress
+from notifyd.intake.plan import Order, check_messages, plan_deliveries, read_order
 from notifyd.intake.request import SendRequest
 from notifyd.intake.users import require_user
 from notifyd.model import Notification, dump, new_id
@@ -20,6 +20,7 @@ from notifyd.store import Rank, Reader, Transaction, notifications
 from notifyd.store.session import lock_of
 
 _in_one_spelling = json.JSONEncoder(sort_keys=True, check_circular=False, default=to_jsonable_python).encode
+_CONTAINERS = {dict, list}
 RANKS = {"high": Rank.URGENT, "normal": Rank.NORMAL, "low": Rank.BULK}
 
 
@@ -34,7 +35,8 @@ async def accept(core: Core, request: SendRequest, caller: str, *, is_test: bool
     request_hash = await _hash_request(core, request)
     await core.catalog.catch_up_on(request.template_id)
     try:
-        core.db.room.require_for_intake(3 * sum(len(file.content) for file in request.attachments or ()))
+        files = request.attachments
+        core.db.room.require_for_intake(3 * sum(len(file.content) for file in files) if files else 0)
         order = read_order(core, request, caller, request_hash)
     except Refusal:
         # A caller's retry gets its first answer, even if the template or category has gone since.
@@ -44,7 +46,7 @@ async def accept(core: Core, request: SendRequest, caller: str, *, is_test: bool
     if is_test:  # an operator trying a campaign out must get each try, and at once
         plain = order.category.model_copy(update={"limit": None, "digest": None, "dedup_fields": []})
         order = replace(order, category=plain)
-    if request.attachments:
+    if files:
         return await _accept_with_files(core, order)
     return await core.db.write(partial(store, core, order, []), RANKS[order.priority], _locks(order))
 
@@ -101,13 +103,14 @@ async def store(core: Core, order: Order, files: list[StoredFile], tx: Transacti
     is_folded = digests.is_folded(order)
     check_messages(core, plan, notification, {"items": [body]} if is_folded else body, user)
     if plan.queued and await limits.is_duplicate(core, tx, order, notification):
-        for delivery in plan.queued:
-            suppress(delivery, "duplicate", now)
+        plan.suppress_all("duplicate", now)
         plan.skipped.clear()
 
     if plan.queued:
-        await limits.count_against_limit(core, tx, order, notification, plan.queued)
-        await core.attachments.keep(tx, files)
+        if order.category.limit:
+            await limits.count_against_limit(core, tx, order, notification, plan.queued)
+        if files:
+            await core.attachments.keep(tx, files)
         notification.body = dump(body)
     else:
         notification.reason = plan.reason()
@@ -120,27 +123,38 @@ async def store(core: Core, order: Order, files: list[StoredFile], tx: Transacti
 
 
 def _body(request: SendRequest, files: list[StoredFile]) -> dict[str, Any]:
-    parts = {
-        "content": request.content and request.content.stored(),
-        "data": request.data,
-        "reply_to": request.reply_to and [request.reply_to.name, request.reply_to.address],
-        "attachments": files,
-    }
-    return {name: part for name, part in parts.items() if part}
+    body: dict[str, Any] = {}
+    if request.content and (content := request.content.stored()):
+        body["content"] = content
+    if request.data:
+        body["data"] = request.data
+    if request.reply_to:
+        body["reply_to"] = [request.reply_to.name, request.reply_to.address]
+    if files:
+        body["attachments"] = files
+    return body
 
 
 async def _hash_request(core: Core, request: SendRequest) -> bytes | None:
     """The same for the same request, however its JSON was spelt or ordered."""
     if not request.idempotency_key:
         return None
-    fields = dict(vars(request))
+    fields = vars(request)
     if files := request.attachments:
-        fields["attachments"] = await asyncio.to_thread(lambda: [file.fingerprint() for file in files])
+        fields = fields | {
+            "attachments": await asyncio.to_thread(lambda: [file.fingerprint() for file in files])
+        }
     return hash_fields(core, fields)
 
 
 def hash_fields(core: Core, fields: dict[str, Any]) -> bytes:
     given = {name: value for name, value in fields.items() if value is not None}
+    data = given.get("data")
+    if data and "content" not in given and _CONTAINERS.isdisjoint(map(type, data.values())):
+        given["data"] = sorted(
+            data.items()
+        )  # the usual case, which is quicker: nothing else has keys to sort
+        return core.signer.digest("flat request", sorted(given.items()))
     return core.signer.digest("request", _in_one_spelling(given))
 
 

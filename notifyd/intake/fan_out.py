@@ -10,7 +10,7 @@ from notifyd.core import Core, outbox
 from notifyd.errors import Refusal
 from notifyd.intake import limits
 from notifyd.intake.campaigns import covered_channels, notification_for, order_of
-from notifyd.intake.plan import Order, plan_deliveries, suppress
+from notifyd.intake.plan import Order, plan_deliveries
 from notifyd.model import Campaign, Delivery, channel_of, dump, lane_name
 from notifyd.store import Rank, Transaction, campaigns, deliveries, lists, users
 from notifyd.vocabulary import OPEN
@@ -164,8 +164,7 @@ class FanOut:
         try:
             await limits.count_against_limit(core, tx, order, notification, plan.queued)
         except Refusal:
-            for delivery in plan.queued:
-                suppress(delivery, "over_limit", now)
+            plan.suppress_all("over_limit", now)
         if not plan.deliveries:
             campaigns.count_without_delivery(tx, campaign, "suppressed", 1)
         notification.reason = None if plan.queued else plan.reason()

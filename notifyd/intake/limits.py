@@ -19,6 +19,8 @@ def _dedup_identity(order: Order) -> list[object] | None:
     request, fields = order.request, order.category.dedup_fields
     if request.dedup_key:
         return ["key", request.dedup_key]
+    if not fields:
+        return None
     data = request.data or (request.content and request.content.data) or {}
     values = [data.get(name) for name in fields]
     if all(value is None for value in values):

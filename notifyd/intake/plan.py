@@ -39,12 +39,14 @@ class Order:
 @dataclass(slots=True)
 class Plan:
     deliveries: list[Delivery] = field(default_factory=list)
+    queued: list[Delivery] = field(default_factory=list)  # those of them that are to be sent
     devices: dict[str | None, Device] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)  # channels with no delivery, and why
 
-    @property
-    def queued(self) -> list[Delivery]:
-        return [delivery for delivery in self.deliveries if delivery.status == "queued"]
+    def suppress_all(self, reason: str, now: float) -> None:
+        for delivery in self.queued:
+            suppress(delivery, reason, now)
+        self.queued = []
 
     def reason(self) -> str:
         """Why nothing will be sent. A person's own choice says more than a missing address."""
@@ -120,6 +122,7 @@ async def plan_deliveries(
         for delivery in usable:
             _schedule(order, user, delivery, now, step)
         plan.deliveries += usable
+        plan.queued += usable
         step += 1
         if order.choice.mode == "first":
             break
@@ -225,7 +228,11 @@ def check_messages(
     core: Core, plan: Plan, notification: Notification, body: dict[str, Any], user: User | None
 ) -> None:
     """Build each message as a trial, so that the caller hears now of what could never be sent."""
-    for delivery in {delivery.lane: delivery for delivery in plan.queued}.values():
+    checked = set()
+    for delivery in plan.queued:
+        if delivery.lane in checked:
+            continue
+        checked.add(delivery.lane)
         entry = template_for(core, notification, user, delivery.channel)
         message = compose(
             core, notification, body, delivery, user, plan.devices.get(delivery.device_id), entry

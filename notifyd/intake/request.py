@@ -34,8 +34,10 @@ def _one_line(text: str) -> str:
     return text
 
 
-def _number_as_text(value: object) -> object:
-    return str(value) if type(value) is int else value
+def _one_line_or_number(value: object) -> object:
+    if type(value) is int:
+        return str(value)
+    return _one_line(value) if type(value) is str and not value.isprintable() else value
 
 
 def _decode(text: object) -> bytes:
@@ -55,9 +57,7 @@ def _check_content_type(text: str) -> str:
 
 
 Line = Annotated[str, Field(max_length=255), AfterValidator(_one_line)]
-Key = Annotated[
-    str, Field(min_length=1, max_length=255), AfterValidator(_one_line), BeforeValidator(_number_as_text)
-]
+Key = Annotated[str, Field(min_length=1, max_length=255), BeforeValidator(_one_line_or_number)]
 
 
 def _check_id_size(text: str) -> str:
@@ -177,7 +177,7 @@ class SendRequest(Strict):
             raise Refusal(
                 "invalid_request", "give a `template_id`, or `content` with a body", field="content"
             )
-        if sum(len(file.content) for file in self.attachments or ()) > MOST_ATTACHMENT_BYTES:
+        if self.attachments and sum(len(file.content) for file in self.attachments) > MOST_ATTACHMENT_BYTES:
             detail = f"attachments: together they are over the limit of {MOST_ATTACHMENT_BYTES // MB} MB"
             raise Refusal("too_large", detail, field="attachments")
         return self

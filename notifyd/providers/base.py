@@ -1,8 +1,8 @@
 """What a provider adapter is given, and what it owes. Adapters know no store, queue or retry."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
@@ -146,13 +146,12 @@ class Provider(ABC, Generic[SettingsT]):
         self.settings = settings
         self.clock = clock
 
-    @asynccontextmanager
-    async def connection(self) -> AsyncIterator[Send]:
+    def connection(self) -> AbstractAsyncContextManager[Send]:
         """Do all the waiting that a call needs (connect, log in), or raise Failure.
 
         The delivery is claimed inside this block, which may be left without a send.
         """
-        yield self.send
+        return nullcontext(self.send)
 
     @abstractmethod
     async def send(self, message: Message) -> str | None:

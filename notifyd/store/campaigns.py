@@ -5,6 +5,7 @@ from notifyd.store import counters, deliveries
 from notifyd.store.session import Params, Reader, Table, Transaction
 
 _TABLE = Table("campaigns", Campaign)
+_BY_SEQ = f"{_TABLE.select} WHERE seq = ?"
 _PROGRESS = ("state", "cursor", "memberships_done", "reached", "fanned_out", "sweep_after", "finished_at")
 
 
@@ -25,7 +26,7 @@ async def save_progress(tx: Transaction, campaign: Campaign) -> None:
 
 
 async def get(db: Reader, seq: int) -> Campaign:
-    return (await _where(db, "seq = ?", (seq,)))[0]
+    return Campaign(*(await db.all(_BY_SEQ, (seq,)))[0])
 
 
 async def by_id(db: Reader, campaign_id: str) -> Campaign | None:

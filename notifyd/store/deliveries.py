@@ -19,6 +19,12 @@ _IN_LINE = "status IN ('queued', 'sending')"
 _FALLING_BACK = "status = 'queued' AND reason = 'fallback'"
 _EXPIRING = "status = 'queued' AND expires_at IS NOT NULL"
 
+_ANY_IN_LINE = f"SELECT 1 FROM deliveries WHERE line = ? AND {_IN_LINE} LIMIT 1"
+_FRONT_OF_LINE = (
+    f"SELECT due_at, seq, head, status FROM deliveries WHERE line = ? AND {_IN_LINE}"
+    " ORDER BY head DESC, due_at, seq LIMIT 2"
+)
+
 
 @dataclass(slots=True)
 class Candidate:
@@ -66,9 +72,7 @@ def _load(db: Reader, row: Row) -> Delivery:
 
 async def add(tx: Transaction, delivery: Delivery) -> None:
     is_open = delivery.status in OPEN
-    has_company = is_open and await tx.one(
-        f"SELECT 1 FROM deliveries WHERE line = ? AND {_IN_LINE} LIMIT 1", (delivery.line,)
-    )
+    has_company = is_open and await tx.all(_ANY_IN_LINE, (delivery.line,))
     values = TABLE.values(delivery)
     is_head = int(is_open and not has_company)
     delivery.seq = await tx.insert(TABLE.insert, (*values, is_head, address_key(delivery.address)))
@@ -96,7 +100,11 @@ async def save(tx: Transaction, delivery: Delivery) -> None:
     tx.deliveries[delivery.seq] = (delivery, after)
     if delivery.status == "queued" or delivery.campaign_seq:
         tx.topics.append(delivery.lane)
-    if (was_open or is_open) and delivery.status != "sending" and changed.keys() & {"status", "due_at"}:
+    if (
+        (was_open or is_open)
+        and delivery.status != "sending"
+        and ("status" in changed or "due_at" in changed)
+    ):
         await _choose_head(tx, delivery.line)
 
 
@@ -107,11 +115,7 @@ def _update(columns: tuple[str, ...]) -> str:
 
 async def _choose_head(tx: Transaction, line: int) -> None:
     """Flag the line's first delivery, so that a claim never has to step over blocked rows."""
-    rows = await tx.all(
-        f"SELECT due_at, seq, head, status FROM deliveries WHERE line = ? AND {_IN_LINE}"
-        " ORDER BY head DESC, due_at, seq LIMIT 2",
-        (line,),
-    )
+    rows = await tx.all(_FRONT_OF_LINE, (line,))
     if not rows:
         return
     _, top, is_head, status = rows[0]

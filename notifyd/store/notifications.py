@@ -8,7 +8,7 @@ from notifyd.store.session import WIPE_PADDING, Params, Reader, Table, Transacti
 TABLE = Table("notifications", Notification)
 # Every message runs these, and a statement is found in the cache by hashing its text.
 _BY_SEQ = f"{TABLE.select} WHERE seq = ?"
-_BY_KEY = f"{TABLE.select} WHERE idempotency_key = ? AND caller = ?"
+_BY_KEY = "SELECT seq FROM notifications WHERE idempotency_key = ? AND caller = ?"
 
 
 async def where(db: Reader, condition: str, params: Params) -> list[Notification]:
@@ -31,8 +31,8 @@ async def by_id(db: Reader, notification_id: str) -> Notification | None:
 
 
 async def by_idempotency_key(db: Reader, caller: str, key: str) -> Notification | None:
-    row = await db.one(_BY_KEY, (key, caller))
-    return Notification(*row) if row else None
+    found = await db.all(_BY_KEY, (key, caller))  # usually nothing, and each column asked for has its price
+    return next(iter(await where(db, "seq = ?", found[0])), None) if found else None
 
 
 async def of_user(db: Reader, user_id: str, limit: int) -> list[Notification]:

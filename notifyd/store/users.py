@@ -5,14 +5,15 @@ from notifyd.store.session import Reader, Table, Transaction, address_key, place
 
 _USERS = Table("users", User, derived=("email_key", "phone_key"))
 _DEVICES = Table("devices", Device)
+_BY_ID = f"{_USERS.select} WHERE id = ?"
 _UPSERT = f"{_USERS.insert} ON CONFLICT (id) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}" for column in [*_USERS.columns[1:], "email_key", "phone_key"]
 )
 
 
 async def get(db: Reader, user_id: str) -> User | None:
-    row = await db.one(f"{_USERS.select} WHERE id = ?", (user_id,))
-    return User(*row) if row else None
+    rows = await db.all(_BY_ID, (user_id,))
+    return User(*rows[0]) if rows else None
 
 
 async def put(tx: Transaction, user: User) -> None:

@@ -4,7 +4,6 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, TypeVar
@@ -87,9 +86,10 @@ class Writer(ABC):
             patience = await self._between_groups()
             if not any(self._waiting) and not self._closing:
                 self._woken.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(patience):
-                        await self._woken.wait()
+                timer = patience and asyncio.get_running_loop().call_later(patience, self._woken.set)
+                await self._woken.wait()
+                if timer:
+                    timer.cancel()
 
     async def _write_counts(self, tx: Transaction, group: list[Job]) -> None:
         done = [job.transaction for job in group if job.transaction]

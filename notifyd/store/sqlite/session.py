@@ -1,12 +1,15 @@
 """Readers and transactions on SQLite."""
 
+import math
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable, Sequence
+from time import monotonic
 from types import NoneType
+from typing import Any
 
 import aiosqlite
 
-from notifyd.store.session import Params, Reader, Row, Transaction
+from notifyd.store.session import Params, Reader, ResultT, Row, Transaction
 
 # For anything but a number or a string, sqlite3 searches for an adapter, and a miss costs two exceptions.
 sqlite3.register_adapter(NoneType, {None: None}.get)
@@ -33,21 +36,98 @@ class DirectReader(Reader):
     async def all(self, sql: str, params: Params = ()) -> list[Row]:
         return self.connection.execute(sql, params).fetchall()
 
-    async def one(self, sql: str, params: Params = ()) -> Row | None:
-        rows = self.connection.execute(sql, params).fetchall()
-        return rows[0] if rows else None
+
+class _Pause:
+    """Awaiting it hands control to `in_step`."""
+
+    __await__: Any = (None,).__iter__
 
 
-class SqliteTransaction(DirectReader, Transaction):
-    def __init__(self, connection: sqlite3.Connection) -> None:
+class _NoPause:
+    __await__: Any = ().__iter__
+
+
+_PAUSE, _NO_PAUSE = _Pause(), _NoPause()
+
+
+class SqliteTransaction(Transaction):
+    has_written = False
+
+    def __init__(self, connection: sqlite3.Connection, is_in_step: bool = False) -> None:
         Transaction.__init__(self)
         self.connection = connection
+        self._pause = _PAUSE if is_in_step else _NO_PAUSE
+
+    async def all(self, sql: str, params: Params = ()) -> list[Row]:
+        await self._pause
+        rows = self.connection.execute(sql, params).fetchall()
+        await self._pause
+        return rows
 
     async def execute(self, sql: str, params: Params = ()) -> int:
-        return self.connection.execute(sql, params).rowcount
+        self.has_written = True
+        await self._pause
+        changed = self.connection.execute(sql, params).rowcount
+        await self._pause
+        return changed
 
     async def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
+        self.has_written = True
         self.connection.executemany(sql, rows)
 
     async def insert(self, sql: str, params: Params) -> int:
-        return self.connection.execute(sql, params).lastrowid or 0
+        self.has_written = True
+        await self._pause
+        seq = self.connection.execute(sql, params).lastrowid
+        await self._pause
+        return seq or 0
+
+    async def each(self, parts: Iterable[Awaitable[ResultT]]) -> list[ResultT]:
+        if self._pause is _PAUSE:
+            return await super().each(parts)
+        self._pause = _PAUSE
+        try:
+            results = in_step(list(parts))
+        finally:
+            self._pause = _NO_PAUSE
+        if errors := [result for result in results if isinstance(result, Exception)]:
+            raise errors[0]
+        return results
+
+
+def in_step(parts: Sequence[Awaitable[Any]], give_up_at: float = math.inf) -> list[Any]:
+    """Each part's result, or the exception that it raised. The parts must not depend on one another.
+
+    All run to their next statement, then all run that statement, and so on. The same short stretch of code many
+    times over stays in the processor's caches, which saves about a quarter of the time.
+    """
+    results: list[Any] = [None] * len(parts)
+    running = {number: part.__await__() for number, part in enumerate(parts)}
+    try:
+        while running:
+            for number, runner in list(running.items()):
+                try:
+                    next(runner)
+                except StopIteration as done:
+                    results[number] = done.value
+                    del running[number]
+                except Exception as error:
+                    if is_fatal(error):
+                        raise
+                    results[number] = error
+                    del running[number]
+                if monotonic() > give_up_at:
+                    raise TooSlow
+    finally:
+        for runner in running.values():
+            runner.close()
+    return results
+
+
+class TooSlow(Exception):
+    """The parts were stopped half-way."""
+
+
+def is_fatal(error: Exception) -> bool:
+    """A full or failing disk may have undone the whole transaction."""
+    return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)

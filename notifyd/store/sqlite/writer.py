@@ -3,13 +3,18 @@
 import asyncio
 import sqlite3
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
 from contextlib import suppress
 
-from notifyd.store.sqlite.session import SqliteTransaction
+from notifyd.store.sqlite.session import SqliteTransaction, TooSlow, in_step, is_fatal
+from notifyd.store.sqlite.sync_thread import SyncThread
 from notifyd.store.writer import Job, Writer
 
 GROUP_SECONDS = 0.015  # a group's statements hold the event loop, so it stops taking jobs after this long
+MOST_IN_STEP = 32
+LONGEST_WAVE = (
+    0.03  # jobs in step end together, so a few heavy ones would hold the loop for the sum of their times
+)
 LOCK_PATIENCE = 3.0  # another program, such as the sqlite3 shell, may hold the write lock
 REBUILT_UP_TO_PAGES = 512  # 2 MB: a rebuild holds up all writing, for up to a tenth of a second a megabyte
 WIPE_INTERVAL = 0.5  # the log is emptied at most this often
@@ -18,15 +23,15 @@ WIPE_INTERVAL = 0.5  # the log is emptied at most this often
 class SqliteWriter(Writer):
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sync")
-        self._since_savepoint: list[Job] = []
+        self._thread = SyncThread()
+        self._to_run_alone = 0  # the next jobs, after they have failed to run in step
         self._wipe_due = True  # the last run may have ended between a wipe and its checkpoint
         self._wiped_at = -WIPE_INTERVAL
         super().__init__()
 
     async def close(self) -> None:
         await super().close()
-        self._thread.shutdown()
+        self._thread.stop()
         self._connection.close()
 
     async def _write_group(self) -> None:
@@ -38,7 +43,7 @@ class SqliteWriter(Writer):
             if self._connection.total_changes == changes_before:
                 self._connection.commit()
             else:
-                await asyncio.get_running_loop().run_in_executor(self._thread, self._connection.commit)
+                await self._thread.run(self._connection.commit)
                 self._set_fault(None)
         except sqlite3.Error as error:
             with suppress(sqlite3.Error):
@@ -46,7 +51,7 @@ class SqliteWriter(Writer):
             self._fail(group or self._take_all(), str(error))
             return
         if any(job.transaction and job.transaction.erased for job in group):
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._rebuild_if_small)
+            await self._thread.run(self._rebuild_if_small)
         for job in group:
             self._wipe_due |= bool(job.transaction and job.transaction.wiped)
             self._answer(job)
@@ -64,43 +69,53 @@ class SqliteWriter(Writer):
 
     async def _run_jobs(self, group: list[Job]) -> None:
         deadline = time.monotonic() + GROUP_SECONDS
-        self._connection.execute("SAVEPOINT jobs")
-        self._since_savepoint.clear()
         for waiting in self._waiting:
             while waiting:  # at least one job of each rank, so that none starves
-                group.append(waiting.popleft())
-                await self._run_job(group[-1])
+                group += (wave := _take_wave(waiting, 1 if self._to_run_alone else MOST_IN_STEP))
+                if len(wave) == 1:
+                    self._to_run_alone = max(self._to_run_alone - 1, 0)
+                    await self._run_alone(wave[0])
+                elif not self._run_in_step(wave):
+                    del group[-len(wave) :]
+                    waiting.extendleft(reversed(wave))
+                    self._to_run_alone = len(wave)
+                    continue
                 if time.monotonic() > deadline:
                     break
         await self._write_counts(SqliteTransaction(self._connection), group)
 
-    async def _run_job(self, job: Job) -> None:
-        """A savepoint costs a copy of each page changed, so jobs that may be run twice share one."""
-        transaction, changes_before = SqliteTransaction(self._connection), self._connection.total_changes
-        try:
-            job.result, job.transaction = await job.work(transaction), transaction
-        except Exception as error:
-            if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
-                raise  # a full or failing disk may have undone the whole transaction
-            job.error, job.transaction = error, None
-            if self._connection.total_changes != changes_before:
-                await self._undo_and_redo_the_others()
-            return
-        self._since_savepoint.append(job)
-        if job.recipients is None:
-            self._move_savepoint()
-
-    async def _undo_and_redo_the_others(self) -> None:
-        others, self._since_savepoint = self._since_savepoint, []
-        self._connection.execute("ROLLBACK TO jobs")
-        for job in others:
-            await self._run_job(job)
-            self._move_savepoint()
-
-    def _move_savepoint(self) -> None:
-        self._connection.execute("RELEASE jobs")
+    async def _run_alone(self, job: Job) -> None:
+        tx = SqliteTransaction(self._connection)
         self._connection.execute("SAVEPOINT jobs")
-        self._since_savepoint.clear()
+        try:
+            job.result, job.transaction = await job.work(tx), tx
+        except Exception as error:
+            if is_fatal(error):
+                raise
+            job.error = error
+            self._connection.execute("ROLLBACK TO jobs")
+        self._connection.execute("RELEASE jobs")
+
+    def _run_in_step(self, wave: list[Job]) -> bool:
+        """False, with all of it undone, if the jobs are slow, or one fails after it has written."""
+        shares = [SqliteTransaction(self._connection, is_in_step=True) for _ in wave]
+        self._connection.execute("SAVEPOINT jobs")
+        try:
+            parts = [job.work(tx) for job, tx in zip(wave, shares, strict=True)]
+            outcomes = list(zip(wave, shares, in_step(parts, time.monotonic() + LONGEST_WAVE), strict=True))
+            is_whole = not any(isinstance(result, Exception) and tx.has_written for _, tx, result in outcomes)
+        except TooSlow:
+            is_whole = False
+        if is_whole:
+            for job, tx, result in outcomes:
+                if isinstance(result, Exception):
+                    job.error = result
+                else:
+                    job.transaction, job.result = tx, result
+        else:
+            self._connection.execute("ROLLBACK TO jobs")
+        self._connection.execute("RELEASE jobs")
+        return is_whole
 
     def _rebuild_if_small(self) -> None:
         """As SQLite moves rows between pages it can leave old copies in unused space, which no deletion zeroes."""
@@ -120,6 +135,20 @@ class SqliteWriter(Writer):
 
         if self._wipe_due and time.monotonic() >= self._wiped_at + WIPE_INTERVAL:
             with suppress(sqlite3.Error):
-                self._wipe_due = await asyncio.get_running_loop().run_in_executor(self._thread, checkpoint)
+                self._wipe_due = await self._thread.run(checkpoint)
             self._wiped_at = time.monotonic()
         return WIPE_INTERVAL if self._wipe_due else None
+
+
+def _take_wave(waiting: deque[Job], most: int) -> list[Job]:
+    """The next jobs, for as long as each names its recipients and no two share one."""
+    wave = [waiting.popleft()]
+    if wave[0].recipients is not None:
+        taken = set(wave[0].recipients)
+        while waiting and len(wave) < most:
+            recipients = waiting[0].recipients
+            if recipients is None or not taken.isdisjoint(recipients):
+                break
+            taken.update(recipients)
+            wave.append(waiting.popleft())
+    return wave
