@@ -1,8 +1,7 @@
 """Compiled templates, and the messages that they render."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from html import escape
 from typing import Any
@@ -18,8 +17,12 @@ from notifyd.vocabulary import CHANNELS, Channel
 MAX_SUBJECT = 1000
 MAX_MARKDOWN = 100_000  # without the values, which are never parsed
 _SHORT_MARKDOWN = 1000  # any longer, and the conversion's own limits may refuse it
-_USER_FIELDS = ("id", "name", "email", "phone", "locale", "timezone")
+_CONVERSION_ERRORS = (RenderError, IndexError, RecursionError)
 _LINE_BREAKS = re.compile(r"[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")
+
+
+def _nobody() -> dict[str, Any]:
+    return {"id": "", "name": "", "email": "", "phone": "", "locale": "", "timezone": "", "attributes": {}}
 
 
 @dataclass(slots=True, kw_only=True)
@@ -27,15 +30,10 @@ class Context:
     """What one recipient's message is rendered from."""
 
     data: Mapping[str, Any] = field(default_factory=dict)
-    user: Mapping[str, Any] = field(default_factory=dict)
+    user: Mapping[str, Any] = field(default_factory=_nobody)  # with every field, as the template sees it
     locale: str | None = None
     timezone: str | None = None
     unsubscribe_url: str | None = None
-
-    def variables(self) -> dict[str, Any]:
-        user = {name: self.user.get(name) or "" for name in _USER_FIELDS}
-        user["attributes"] = self.user.get("attributes") or {}
-        return {**self.data, "user": user, "unsubscribe_url": self.unsubscribe_url or ""}
 
 
 @dataclass(slots=True)
@@ -76,52 +74,70 @@ class Template:
         self.channels: tuple[Channel, ...] = tuple(name for name in CHANNELS if getattr(source, name))
         self._renderer = renderer
         self._parts = compile_parts(source)
+        self._markup = self._parts.get("email.markdown") or self._parts.get("email.html")
 
     def check(self, channel: Channel, context: Context) -> None:
         """Raise what `render` would for this data, as a rule by running only the Jinja."""
         _, _, skeleton, _ = self._run(channel, context)
         if len(skeleton) > _SHORT_MARKDOWN and "email.markdown" in self._parts:
-            with _blaming("email.markdown"):
+            try:
                 self._markdown_fills(skeleton, context)
+            except _CONVERSION_ERRORS as error:
+                raise _blamed(error, "email.markdown") from None
 
     def render(self, channel: Channel, context: Context) -> Rendered:
         subject, text, skeleton, values = self._run(channel, context)
         if channel != "email":
             return Rendered(subject, text)
-        if "email.markdown" in self._parts:
-            with _blaming("email.markdown"):
+        is_markdown = "email.markdown" in self._parts
+        try:
+            if is_markdown:
                 return self._markdown_mail(subject, skeleton, values, context)
-        with _blaming("email.html"):
             return self._written_mail(subject, text, skeleton, values, context)
+        except _CONVERSION_ERRORS as error:
+            raise _blamed(error, "email.markdown" if is_markdown else "email.html") from None
 
     def _run(self, channel: Channel, context: Context) -> tuple[str, str, str, list[str]]:
         """Run the Jinja: the subject, the plain body, and the Markdown or HTML with its values apart."""
         if channel not in self.channels:
             raise RenderError(f"the template has no {channel} part")
-        variables = context.variables()
-
-        def run(name: str, values: list[str]) -> str:
-            part = self._parts.get(name)
-            if not part:
-                return ""
-            return part.render(variables, Run(context.locale, context.timezone, channel == "sms", values))
-
+        url = context.unsubscribe_url or ""
+        variables = {**context.data, "user": context.user, "unsubscribe_url": url}
         if channel == "sms":
-            if body := run("sms.body", []).strip():
+            if body := self._text("sms.body", variables, context).strip():
                 return "", body, "", []
             raise RenderError("the result is empty", field="sms.body")
         heading = "email.subject" if channel == "email" else "push.title"
-        subject = _LINE_BREAKS.sub(" ", run(heading, [])).strip()
+        subject = _LINE_BREAKS.sub(" ", self._text(heading, variables, context)).strip()
         if len(subject) > MAX_SUBJECT:
             raise RenderError(f"the result is over the limit of {MAX_SUBJECT:,} characters", field=heading)
         if channel == "push":
-            return subject, run("push.body", []).strip(), "", []
-        values = [subject, variables["unsubscribe_url"]]  # layout.SUBJECT and layout.UNSUBSCRIBE_URL
-        markdown = run("email.markdown", values)
-        if len(markdown) > MAX_MARKDOWN:
+            return subject, self._text("push.body", variables, context).strip(), "", []
+        text = self._text("email.text", variables, context)
+        values = [subject, url]  # layout.SUBJECT and layout.UNSUBSCRIBE_URL
+        skeleton = self._skeleton(variables, context, values)
+        if len(skeleton) > MAX_MARKDOWN and "email.markdown" in self._parts:
             cause = f"the result is over the limit of {MAX_MARKDOWN:,} characters of Markdown; loop over less"
             raise RenderError(cause, field="email.markdown")
-        return subject, run("email.text", []), markdown or run("email.html", values), values
+        return subject, text, skeleton, values
+
+    def _text(self, name: str, variables: dict[str, Any], context: Context) -> str:
+        part = self._parts.get(name)
+        if not part:
+            return ""
+        if part.direct and (text := part.direct.text(variables)) is not None:
+            return text
+        return part.render(variables, Run(context.locale, context.timezone, for_sms=name == "sms.body"))
+
+    def _skeleton(self, variables: dict[str, Any], context: Context, values: list[str]) -> str:
+        """The Markdown or HTML with placeholders. What they stand for is added to `values`."""
+        part = self._markup
+        if not part:
+            return ""
+        if part.direct and (found := part.direct.values(variables)) is not None:
+            values += found
+            return part.direct.skeleton
+        return part.render(variables, Run(context.locale, context.timezone, values=values))
 
     def _markdown_fills(self, skeleton: str, context: Context) -> tuple[Fill, Fill]:
         language = self._renderer.layout.words.language(context.locale)
@@ -155,12 +171,8 @@ def _with_footer(text: str, *lines: str) -> str:
     return f"{text.rstrip()}\n\n---\n{footer}\n" if footer else f"{text.rstrip()}\n"
 
 
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except RenderError as error:
-        error.field = name
-        raise
-    except (IndexError, RecursionError):
-        raise RenderError("too deeply nested, or its text imitates a placeholder", field=name) from None
+def _blamed(error: Exception, name: str) -> RenderError:
+    if not isinstance(error, RenderError):
+        return RenderError("too deeply nested, or its text imitates a placeholder", field=name)
+    error.field = name
+    return error

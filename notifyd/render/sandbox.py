@@ -12,6 +12,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from markupsafe import Markup
 
 from notifyd.render.budget import MAX_DEPTH, RUN, Run
+from notifyd.render.direct import direct_form
 from notifyd.render.errors import MissingVariable, RenderError, TemplateError
 from notifyd.render.filters import CALL_STEPS, FILTERS, FUNCTIONS, METHODS, TESTS, items_of
 from notifyd.render.operators import OPERATORS, calculate
@@ -134,7 +135,9 @@ class Part:
             raise TemplateError(f"over the limit of {MAX_SOURCE:,} characters; shorten it", field=field)
         sandbox = _environment(markup)
         try:
-            self._template = sandbox.from_string(rewrite(sandbox.parse(_drop_tag_lines(source))))
+            tree = sandbox.parse(_drop_tag_lines(source))
+            self.direct = direct_form(tree)
+            self._template = sandbox.from_string(rewrite(tree))
         except TemplateSyntaxError as error:
             raise TemplateError(error.message or "syntax error", field=field, line=error.lineno) from None
         except (RecursionError, SyntaxError, ValueError, MemoryError):

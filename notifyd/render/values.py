@@ -18,6 +18,7 @@ from notifyd.render.errors import RenderError
 # Letters and digits pass unchanged through Markdown, URLs and CSS, and a leading digit starts no HTML tag.
 # It need not be secret: values are put in after all parsing, in one pass, so one that imitates it is text.
 PLACEHOLDER = re.compile(r"0zqx([0-9]{1,6})xqz")
+FIRST_VALUE = 2  # the placeholders before it are the layout's: the subject and the unsubscribe URL
 _NUMERAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
 _LOOP_FIELDS = {"index", "index0", "revindex", "revindex0", "first", "last", "length", "previtem", "nextitem"}
 

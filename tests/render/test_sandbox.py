@@ -70,7 +70,7 @@ def test_expressions_give_what_an_author_expects(source, expected):
 
 def test_user_and_unsubscribe_url_cannot_be_set_from_data():
     data = {"user": {"name": "Forged"}, "unsubscribe_url": "forged"}
-    assert text("[{{ user.name }}{{ user.phone }}{{ unsubscribe_url }}]", data, user={"phone": None}) == "[]"
+    assert text("[{{ user.name }}{{ user.phone }}{{ unsubscribe_url }}]", data) == "[]"
 
 
 @pytest.mark.parametrize(
