@@ -89,21 +89,12 @@ def compose(
         raise Refusal(
             "unknown_template", f"template {notification.template_id} is gone, or has no {channel} part"
         )
-
-    def text_of(part: dict[str, Any], leave_url: str | None) -> Rendered:
-        if entry:
-            return render(entry, channel, part.get("data", {}), user, notification.locale, leave_url)
-        return _raw_text(channel, part.get("content", {}))
-
-    items = body.get("items")
-    if items and entry and digests.takes_items(entry):
-        text = digests.render_items(
-            channel, items, lambda data: text_of({"data": data | body.get("data", {})}, leave_url)
-        )
-    elif items and len(items) > 1 and not content:
-        text = digests.fold(channel, [text_of(item, None) for item in items])
+    if body.get("items"):
+        text = _digest_text(entry, channel, body, user, notification.locale, leave_url)
+    elif entry:
+        text = render(entry, channel, body.get("data", {}), user, notification.locale, leave_url)
     else:
-        text = text_of(items[0] if items and not content else body, leave_url)
+        text = _raw_text(channel, content)
 
     message = Message(
         id=delivery.id,
@@ -130,6 +121,29 @@ def compose(
         message.data = {**content.get("data", {}), **({"ack_url": ack_url} if ack_url else {})}
         message.device_keys = load(device.keys) if device else {}
     return message
+
+
+def _digest_text(
+    entry: Entry | None,
+    channel: str,
+    body: dict[str, Any],
+    user: User | None,
+    locale: str | None,
+    leave_url: str | None,
+) -> Rendered:
+    def text_of(part: dict[str, Any], leave_url: str | None) -> Rendered:
+        if entry:
+            return render(entry, channel, part.get("data", {}), user, locale, leave_url)
+        return _raw_text(channel, part.get("content", {}))
+
+    items, content = body["items"], body.get("content")
+    if entry and digests.takes_items(entry):
+        return digests.render_items(
+            channel, items, lambda data: text_of({"data": data | body.get("data", {})}, leave_url)
+        )
+    if len(items) > 1 and not content:
+        return digests.fold(channel, [text_of(item, None) for item in items])
+    return text_of(body if content else items[0], leave_url)
 
 
 def _raw_text(channel: str, content: dict[str, Any]) -> Rendered:
