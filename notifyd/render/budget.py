@@ -39,7 +39,7 @@ class Run:
     def count_output(self, characters: int) -> None:
         self.printed += characters
         if self.printed > MAX_OUTPUT:
-            raise _too_long()
+            raise too_long()
 
 
 RUN: ContextVar[Run] = ContextVar("run")
@@ -50,10 +50,10 @@ def join_within_limit(texts: Iterable[str], separator: str = "") -> str:
     for text in texts:
         size += len(text)
         if size > MAX_ESCAPED:
-            raise _too_long()
+            raise too_long()
         kept.append(text)
     return separator.join(kept)
 
 
-def _too_long() -> RenderError:
+def too_long() -> RenderError:
     return RenderError(f"the result is over the limit of {MAX_OUTPUT:,} characters; print less")

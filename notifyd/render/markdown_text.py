@@ -1,22 +1,32 @@
 """The plain-text part of a Markdown mail."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from markdown_it.tree import SyntaxTreeNode
 
 from notifyd.providers.html_text import html_to_text
 from notifyd.render.budget import join_within_limit
-from notifyd.render.slots import NO_LINK, Fill, Piece, html_fill, joined, text_pieces, url_fill
+from notifyd.render.slots import (
+    NO_LINK,
+    Fill,
+    Piece,
+    as_fill,
+    html_fill,
+    joined,
+    stacked,
+    text_pieces,
+    url_fill,
+)
 
 WIDEST_TABLE = 78
 
 
 def text_fill(root: SyntaxTreeNode, html_of: Callable[[SyntaxTreeNode], str]) -> Fill:
-    def blocks(parent: SyntaxTreeNode, gap: str = "\n\n") -> Fill:
-        return _stacked(map(block, parent.children), gap)
+    def blocks(parent: SyntaxTreeNode, gap: str = "\n\n") -> Piece:
+        return stacked([block(node) for node in parent.children], gap)
 
-    def block(node: SyntaxTreeNode) -> Fill:
+    def block(node: SyntaxTreeNode) -> Piece:
         match node.type:
             case "inline" if not any(child.type == "html_inline" for child in node.walk()):
                 return joined(_inline(node))
@@ -26,32 +36,28 @@ def text_fill(root: SyntaxTreeNode, html_of: Callable[[SyntaxTreeNode], str]) ->
             case "fence":
                 return joined(text_pieces(node.content.removesuffix("\n")))
             case "hr":
-                return joined(["-" * 20])
+                return "-" * 20
             case "blockquote":
                 return _indented(blocks(node), "> ", "> ")
             case "bullet_list":
-                return _stacked((_indented(blocks(item, "\n"), "- ", "  ") for item in node.children), "\n")
+                return stacked([_indented(blocks(item, "\n"), "- ", "  ") for item in node.children], "\n")
             case "ordered_list":
                 items = enumerate(node.children, int(node.attrs.get("start", 1)))
-                return _stacked((_indented(blocks(item, "\n"), f"{n}. ", "   ") for n, item in items), "\n")
+                return stacked([_indented(blocks(item, "\n"), f"{n}. ", "   ") for n, item in items], "\n")
             case "table":
                 rows = [row.children for section in node.children for row in section.children]
                 right = [cell.attrs.get("style") == "text-align:right" for cell in rows[0]]
-                return _table([[blocks(cell) for cell in row] for row in rows], right)
+                return _table([[as_fill(blocks(cell)) for cell in row] for row in rows], right)
         return blocks(node)
 
-    return blocks(root)
+    return as_fill(blocks(root))
 
 
-def _stacked(parts: Iterable[Fill], gap: str) -> Fill:
-    fills = list(parts)
-    if len(fills) == 1:
-        return fills[0]
-    return lambda values: join_within_limit((text for fill in fills if (text := fill(values))), gap)
+def _indented(piece: Piece, first: str, rest: str) -> Piece:
+    def indent(text: str) -> str:
+        return join_within_limit((first, text.replace("\n", f"\n{rest}")))
 
-
-def _indented(fill: Fill, first: str, rest: str) -> Fill:
-    return lambda values: join_within_limit((first, fill(values).replace("\n", f"\n{rest}")))
+    return indent(piece) if isinstance(piece, str) else lambda values: indent(piece(values))
 
 
 def _inline(parent: SyntaxTreeNode) -> Iterator[Piece]:
@@ -62,7 +68,7 @@ def _inline(parent: SyntaxTreeNode) -> Iterator[Piece]:
             case "softbreak" | "hardbreak":
                 yield "\n"
             case "link":
-                yield _link(joined(_inline(node)), url_fill(str(node.attrs["href"])))
+                yield _link(as_fill(joined(_inline(node))), url_fill(str(node.attrs["href"])))
             case "s":  # without a mark, a struck-out price would read as the real one
                 yield from ("~", *_inline(node), "~")
             case _:  # emphasis, or an image's description

@@ -5,10 +5,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from html import escape, unescape
+from operator import itemgetter
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from notifyd.render.budget import join_within_limit
+from notifyd.render.budget import MAX_ESCAPED, too_long
 from notifyd.render.values import PLACEHOLDER, Encoded
 
 T = TypeVar("T")
@@ -35,7 +36,29 @@ def cached_by_skeleton(function: Callable[..., T]) -> Callable[..., T]:
     return cached
 
 
-def joined(pieces: Iterable[Piece]) -> Fill:
+def as_fill(piece: Piece) -> Fill:
+    return (lambda _: piece) if isinstance(piece, str) else piece
+
+
+def stacked(pieces: Sequence[Piece], gap: str) -> Piece:
+    """Those that are not empty, with the gap between them. With no hole in any, it is worked out now."""
+    if len(pieces) == 1 and callable(pieces[0]):
+        return pieces[0]
+
+    def fill(values: Sequence[str]) -> str:
+        texts, size = [], 0
+        for piece in pieces:
+            if text := piece if isinstance(piece, str) else piece(values):
+                size += len(text)
+                if size > MAX_ESCAPED:
+                    raise too_long()
+                texts.append(text)
+        return gap.join(texts)
+
+    return fill if any(map(callable, pieces)) else fill(())
+
+
+def joined(pieces: Iterable[Piece]) -> Piece:
     merged: list[Piece] = []
     literal: list[str] = []
     for piece in pieces:
@@ -44,17 +67,12 @@ def joined(pieces: Iterable[Piece]) -> Fill:
         else:
             merged += ("".join(literal), piece)
             literal = []
-    merged = [piece for piece in (*merged, "".join(literal)) if piece]
-    if len(merged) == 1 and callable(merged[0]):
-        return merged[0]
-    return lambda values: join_within_limit(
-        piece if isinstance(piece, str) else piece(values) for piece in merged
-    )
+    return stacked([piece for piece in (*merged, "".join(literal)) if piece], "")
 
 
-def text_pieces(skeleton: str, encode: Callable[[str], str] = str) -> Iterator[Piece]:
+def text_pieces(skeleton: str, encode: Callable[[str], str] | None = None) -> Iterator[Piece]:
     def slot(index: int) -> Fill:
-        return lambda values: encode(values[index])
+        return (lambda values: encode(values[index])) if encode else itemgetter(index)
 
     for position, piece in enumerate(PLACEHOLDER.split(skeleton)):
         yield slot(int(piece)) if position % 2 else piece
@@ -69,7 +87,9 @@ def url_fill(skeleton: str) -> Fill:
     def fill(values: Sequence[str]) -> str:
         url = start
         for index, literal in slots:
-            url = join_within_limit((url, _url_part(url, values[index]), literal))
+            url = f"{url}{_url_part(url, values[index])}{literal}"
+            if len(url) > MAX_ESCAPED:
+                raise too_long()
         return url if trusted or not _UNSAFE_SCHEME.match(url) else NO_LINK
 
     return fill
@@ -112,7 +132,7 @@ _INSIDE: dict[str, Callable[[str], str]] = {
 
 
 def html_fill(skeleton: str) -> Fill:
-    return joined(_html_pieces(re.sub(rf"<(?=/?{PLACEHOLDER.pattern})", "&lt;", skeleton)))
+    return as_fill(joined(_html_pieces(re.sub(rf"<(?=/?{PLACEHOLDER.pattern})", "&lt;", skeleton))))
 
 
 def _html_pieces(html: str) -> Iterator[Piece]:
@@ -148,7 +168,8 @@ def _attribute_fill(name: str, skeleton: str) -> Fill:
     if name.rpartition(":")[2] in _URL_ATTRIBUTES:
         fill = url_fill(skeleton)
     elif name == "style":
-        fill = joined(text_pieces(skeleton, _css))
+        fill = as_fill(joined(text_pieces(skeleton, _css)))
     else:
-        fill = joined(text_pieces(skeleton, _script if name.startswith("on") or name == "srcdoc" else str))
+        encode = _script if name.startswith("on") or name == "srcdoc" else None
+        fill = as_fill(joined(text_pieces(skeleton, encode)))
     return lambda values: escape(fill(values))
