@@ -9,6 +9,7 @@ import binascii
 import re
 from collections.abc import Iterable, Iterator
 from email.utils import formatdate
+from functools import lru_cache
 from itertools import groupby
 from urllib.parse import quote
 
@@ -28,6 +29,8 @@ _QUOTABLE = re.compile(r"[ !#-\[\]-~]{1,64}")
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,127}/[\w.+-]{1,127}", re.ASCII)
 _MEDIA_PARAMETER = re.compile(r';\s*(charset|method)="?([\w.:+-]{1,40})', re.ASCII | re.IGNORECASE)
 _PRINTABLE = bytes(range(32, 127)) + b"\t\n"
+# A line that starts with a dot, is too long, or ends in a blank.
+_FRAGILE_LINE = re.compile(rb"\n(?:\.|.{%d}|(?<=[ \t]\n))" % (LONGEST_LINE + 1))
 
 
 def build(message: Message, sender: Mailbox, now: float) -> list[bytes]:
@@ -66,15 +69,14 @@ def wire_address(address: str) -> str:
 
 def _headers(message: Message, sender: Mailbox, now: float) -> str:
     lines = [
-        f"Date: {formatdate(now).replace('-0000', '+0000')}",
-        _address_header("From", sender),
-        _address_header("To", Mailbox(message.recipient_name, message.address)),
+        _first_headers(int(now), sender.name, sender.address),
+        _address_header("To", message.recipient_name, message.address),
         _subject_header(message.subject),
         f"Message-ID: {_message_id(message, sender)}",
         "Auto-Submitted: auto-generated",
     ]
     if message.reply_to:
-        lines.append(_address_header("Reply-To", message.reply_to))
+        lines.append(_address_header("Reply-To", message.reply_to.name, message.reply_to.address))
     if message.unsubscribe_url:
         # Mailbox providers neither unfold nor decode this header.
         url = quote(message.unsubscribe_url, safe="%/:?#[]@!$&'()*+,;=")
@@ -84,6 +86,12 @@ def _headers(message: Message, sender: Mailbox, now: float) -> str:
         lines.append("List-Unsubscribe-Post: List-Unsubscribe=One-Click")
     lines.append("MIME-Version: 1.0\r\n")
     return "\r\n".join(lines)
+
+
+@lru_cache(maxsize=16)
+def _first_headers(second: int, name: str, address: str) -> str:
+    """Date and From, which all of a sender's mails share for a second."""
+    return f"Date: {formatdate(second).replace('-0000', '+0000')}\r\n{_address_header('From', name, address)}"
 
 
 def _message_id(message: Message, sender: Mailbox) -> str:
@@ -100,19 +108,17 @@ def _subject_header(subject: str) -> str:
     return _fold("Subject:", _encoded_words(subject, 39))  # the first must fit beside the header's name
 
 
-def _address_header(header: str, mailbox: Mailbox) -> str:
-    address = wire_address(mailbox.address)
-    words = _CONTROLS.sub(" ", mailbox.name).split()
+def _address_header(header: str, name: str, address: str) -> str:
+    address = wire_address(address)
+    words = _CONTROLS.sub(" ", name).split()
     if not words:
         return f"{header}: {address}"
-    return _fold(f"{header}:", [*_display_name(words), f"<{address}>"])
-
-
-def _display_name(words: list[str]) -> Iterator[str]:
     name = " ".join(words)
-    if _is_quotable(name):
-        yield f'"{name}"'
-        return
+    shown = [f'"{name}"'] if _is_quotable(name) else _unquoted_name(words)
+    return _fold(f"{header}:", [*shown, f"<{address}>"])
+
+
+def _unquoted_name(words: list[str]) -> Iterator[str]:
     # Plain words stay plain, which keeps encoded words apart: parsers disagree on the gap between two.
     for plain, run in groupby(words, key=lambda word: bool(_ATOM.fullmatch(word))):
         text = " ".join(run)
@@ -150,7 +156,9 @@ def _fold(header: str, words: Iterable[str]) -> str:
 
 
 def _text_part(subtype: str, text: str) -> bytes:
-    data = text.encode(errors="replace").replace(b"\r\n", b"\n")
+    data = text.encode(errors="replace")
+    if "\r" in text:  # far quicker to look for than two bytes are
+        data = data.replace(b"\r\n", b"\n")
     if _travels_unchanged(data):
         encoding, body = "7bit", data
     elif b"\r" in data or len(data) > 1.5 * len(text):  # b2a_qp leaves a lone CR bare, and triples Chinese
@@ -162,11 +170,10 @@ def _text_part(subtype: str, text: str) -> bytes:
 
 
 def _travels_unchanged(data: bytes) -> bool:
-    framed = b"\n" + data + b"\n"
-    return (
-        not data.translate(None, _PRINTABLE)
-        and not any(mark in framed for mark in (b"\n.", b" \n", b"\t\n", b"--=_"))  # the last: a boundary
-        and (len(data) <= LONGEST_LINE or max(map(len, data.split(b"\n"))) <= LONGEST_LINE)
+    return not (
+        data.translate(None, _PRINTABLE)
+        or _FRAGILE_LINE.search(b"\n" + data + b"\n")
+        or b"--=_" in data  # a boundary
     )
 
 

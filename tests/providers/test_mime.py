@@ -242,3 +242,13 @@ async def test_mailpit_reads_a_seeded_sample_as_it_was_written(tmp_path):
             [file], [sent_file] = mail["Attachments"], sent.attachments
             assert file["FileName"] == sent_file.filename
             assert attachment(await mailpit.content(mail, file)).chunks == sent_file.chunks
+
+
+def test_date_and_from_follow_the_time_and_the_sender():
+    def first_lines(sender, now):
+        return mime.build(message(), sender, now)[0].decode().split("\r\n")[:2]
+
+    shop = 'From: "Shop" <hello@example.com>'
+    assert first_lines(SENDER, NOW + 0.9) == ["Date: Fri, 15 Jan 2027 08:00:00 +0000", shop]
+    assert first_lines(SENDER, NOW + 1) == ["Date: Fri, 15 Jan 2027 08:00:01 +0000", shop]
+    assert first_lines(Mailbox("", SENDER.address), NOW + 1)[1] == "From: hello@example.com"
