@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from notifyd.providers.base import Failure
 from notifyd.providers.smtp_replies import Reply, Stage, ends_session, refusal
+from notifyd.providers.smtp_wait import Waiter
 
 LARGEST_WRITE = 256 * 1024
 LONGEST_REPLY = 32 * 1024
@@ -37,7 +38,7 @@ class Link(asyncio.Protocol):
         self._unread = 0  # bytes that have come since a reply was last taken
         self._busy = False
         self._paused = False
-        self._changed = asyncio.Event()
+        self._waiter = Waiter()
         transport.set_protocol(self)
 
     async def send(self, sender: str, recipient: str, chunks: list[bytes], last_wait: float) -> Reply:
@@ -70,7 +71,7 @@ class Link(asyncio.Protocol):
 
     def abort(self) -> None:
         self.usable = False
-        self._changed.set()
+        self._waiter.wake()
         if not self.closed.is_set():
             self.closed.set()
             self._transport.abort()
@@ -78,18 +79,18 @@ class Link(asyncio.Protocol):
     async def _send_envelope(self, mail: str, rcpt: str) -> None:
         steps: list[tuple[Stage, str]] = [("MAIL FROM", mail), ("RCPT TO", rcpt), ("DATA", "DATA\r\n")]
         pipelining = "pipelining" in self._extensions
+        self._waiter.allow(self._timeout)
         try:
-            async with asyncio.timeout(self._timeout):
-                if pipelining:
-                    self._write(f"{mail}{rcpt}DATA\r\n".encode())
-                for stage, command in steps:
-                    if not pipelining:
-                        self._write(command.encode())
-                    reply = await self._next_reply()
-                    if reply.code // 100 != (3 if stage == "DATA" else 2):
-                        break
-                else:
-                    return
+            if pipelining:
+                self._write(f"{mail}{rcpt}DATA\r\n".encode())
+            for stage, command in steps:
+                if not pipelining:
+                    self._write(command.encode())
+                reply = await self._next_reply()
+                if reply.code // 100 != (3 if stage == "DATA" else 2):
+                    break
+            else:
+                return
         except OSError as error:
             self.abort()
             raise LinkDead("transient", f"{_trouble(error)} before the mail was sent") from None
@@ -103,13 +104,13 @@ class Link(asyncio.Protocol):
 
     async def _reset(self, replies_owed: int) -> None:
         """Make the connection ready for another mail after a refusal, or else drop it."""
+        self._waiter.allow(self._timeout)
         with suppress(OSError):
-            async with asyncio.timeout(self._timeout):
-                owed = [(await self._next_reply()).code for _ in range(replies_owed)]
-                if 354 not in owed:  # else the server now waits for content
-                    self._write(b"RSET\r\n")
-                    if (await self._next_reply()).code == 250:
-                        return
+            owed = [(await self._next_reply()).code for _ in range(replies_owed)]
+            if 354 not in owed:  # else the server now waits for content
+                self._write(b"RSET\r\n")
+                if (await self._next_reply()).code == 250:
+                    return
         self.abort()
 
     async def _send_content(self, chunks: list[bytes], size: int, last_wait: float) -> Reply:
@@ -123,8 +124,8 @@ class Link(asyncio.Protocol):
                 raise refusal("DATA", self._replies[0])
             ended = self.usable
             self._write(b"".join([*chunks, _END_OF_DATA]))
-            async with asyncio.timeout(last_wait):
-                reply = await self._next_reply()
+            self._waiter.allow(last_wait)
+            reply = await self._next_reply()
         except OSError as error:
             self.abort()
             when = "after the mail was sent" if ended else "while the mail was being sent"
@@ -141,9 +142,9 @@ class Link(asyncio.Protocol):
             for start in range(0, len(chunk), LARGEST_WRITE):
                 self._write(memoryview(chunk)[start : start + LARGEST_WRITE])
                 await asyncio.sleep(0)
-                async with asyncio.timeout(self._timeout):
-                    while self._paused and self.usable and not self._replies:
-                        await self._wait()
+                self._waiter.allow(self._timeout)
+                while self._paused and self.usable and not self._replies:
+                    await self._waiter.wait()
                 if self._replies or not self.usable:
                     return
 
@@ -155,13 +156,9 @@ class Link(asyncio.Protocol):
         while not self._replies:
             if not self.usable:
                 raise ConnectionError
-            await self._wait()
+            await self._waiter.wait()
         self._unread = 0
         return self._replies.popleft()
-
-    async def _wait(self) -> None:
-        self._changed.clear()
-        await self._changed.wait()
 
     # The event loop calls the rest.
 
@@ -180,14 +177,15 @@ class Link(asyncio.Protocol):
             if parsed[2] != b"-":
                 self._replies.append(Reply(int(parsed[1]), b" ".join(self._lines).decode(errors="replace")))
                 self._lines.clear()
-        self._changed.set()
+        self._waiter.wake()
 
     def eof_received(self) -> None:
         self.usable = False
-        self._changed.set()
+        self._waiter.wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()
+        self._waiter.stop_timer()
         self.eof_received()
 
     def pause_writing(self) -> None:
@@ -195,7 +193,7 @@ class Link(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._paused = False
-        self._changed.set()
+        self._waiter.wake()
 
 
 def _trouble(error: OSError) -> str:
