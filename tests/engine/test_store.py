@@ -11,6 +11,8 @@ import pytest
 from notifyd.errors import StartError
 from notifyd.store import Rank
 from notifyd.store.sqlite import writer as sqlite_writer
+from tests.clock import JumpingClock
+from tests.engine.by_hand import open_outbox
 from tests.engine.helpers import (
     DAY,
     HOUR,
@@ -225,3 +227,21 @@ async def test_sensitive_content_leaves_the_files_however_it_ends(engine, primar
     clock.advance(DAY if ending == "expired" else 61)
     await notifyd.wait_for(sent, ending)
     await eventually(lambda: not is_on_disk())
+
+
+async def test_slow_jobs_leave_their_wave_so_that_urgent_work_gets_a_turn(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite_writer, "LONGEST_WAVE", -1)  # so every job is slow
+    monkeypatch.setattr(sqlite_writer, "GROUP_SECONDS", -1)
+    async with open_outbox(tmp_path, JumpingClock()) as outbox:
+        db = outbox.core.db
+
+        def add(name, rank=Rank.NORMAL):
+            return db.write(
+                lambda tx: tx.execute("INSERT INTO users (id) VALUES (?)", (name,)), rank, [hash(name)]
+            )
+
+        slow = [add(f"slow {number}") for number in range(10)]
+        await slow[0]
+        await asyncio.gather(add("urgent", Rank.URGENT), *slow)
+        stored = [name for (name,) in await db.lookups.all("SELECT id FROM users ORDER BY rowid")]
+    assert len(stored) == 11 and stored.index("urgent") <= 2

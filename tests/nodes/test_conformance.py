@@ -16,7 +16,7 @@ from tests.engine.by_hand import LANE, open_outbox
 from tests.engine.helpers import HOUR, later
 from tests.servers.postgres import rows
 
-# A job that names no recipient runs alone; on PostgreSQL, those that name theirs run in step.
+# A job that names no recipient runs alone; those that name theirs run in step.
 both_kinds = pytest.mark.parametrize("named", [False, True], ids=["alone", "named"])
 
 
@@ -78,6 +78,17 @@ async def test_a_bad_job_fails_alone_and_leaves_nothing(db, named, bad):
     assert results[::2] == told == ["a", "b"] and isinstance(results[1], Exception)
     assert await user_ids(db) == ["a", "b", "taken"]
     assert await counters.of(db.lookups, "test") == {"users": 3}
+
+
+async def test_of_two_jobs_in_step_that_store_one_key_the_second_sees_the_first(db):
+    async def add_once(tx):
+        return "seen" if await users.get(tx, "a") else await add_user("a")(tx)
+
+    assert await asyncio.gather(*[db.write(add_once, recipients=[n]) for n in range(3)]) == [
+        "a",
+        "seen",
+        "seen",
+    ]
 
 
 async def test_consent_goes_ahead_of_a_claim_that_arrives_with_it(db):
