@@ -15,7 +15,8 @@ from h2.exceptions import H2Error, NoAvailableStreamIDError, TooManyStreamsError
 
 from notifyd.clock import Clock
 from notifyd.providers.base import Failure
-from notifyd.providers.http_client import LONGEST_REPLY, Reply, retry_after
+from notifyd.providers.http_client import Reply, retry_after
+from notifyd.providers.http_connection import LONGEST_REPLY
 
 # A router may forget a quiet connection and tell neither end, so one that was quiet this long gets a PING.
 PING_AFTER = 60.0

@@ -1,6 +1,5 @@
 """What the HTTP vendors share: pooled connections, timeouts, bounded replies and the usual statuses."""
 
-import asyncio
 import json
 import math
 import re
@@ -8,17 +7,16 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from functools import cache
+from time import monotonic
 from typing import Any
 
-import aiohttp
 from yarl import URL
 
-from notifyd import __version__
 from notifyd.clock import Clock
 from notifyd.providers.base import Failure, FailureKind
-
-LONGEST_REPLY = 64 * 1024
+from notifyd.providers.http_connection import Headers
+from notifyd.providers.http_pool import Pool
+from notifyd.providers.http_request import Body, Target, encode, target_of
 
 # Told by the body, since some SMS gateways label a plain "0: Accepted" as text/html.
 _WEB_PAGE = re.compile(rb"<(!doctype html|html|head|body)[\s>]", re.IGNORECASE)
@@ -98,75 +96,49 @@ def retry_after(headers: Mapping[str, str], now: float) -> float | None:
 
 
 class HttpClient:
-    def __init__(self, clock: Clock, timeout: float) -> None:
+    def __init__(self, clock: Clock, timeout: float, tls: ssl.SSLContext | None = None) -> None:
+        """Without `tls`, it trusts the system's authorities."""
         self._clock = clock
         self._timeout = timeout
-        self._session: aiohttp.ClientSession | None = None
+        self._pool = Pool(timeout, tls)
 
     async def request(
-        self, method: str, url: str | URL, *, headers: Mapping[str, str] | None = None, body: Any = None
+        self,
+        method: str,
+        url: str | URL | Target,
+        *,
+        headers: Mapping[str, str] | None = None,
+        body: Body = None,
     ) -> Reply:
-        """One call, with no redirect followed. Raises a transient Failure if no status comes back."""
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),  # the worker pools are the limit
-            timeout=aiohttp.ClientTimeout(total=self._timeout, sock_connect=self._timeout / 2),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": f"notifyd/{__version__}"},
-        )
+        """One call, never repeated, with no redirect followed. Raises Failure if no status comes back."""
+        target = url if isinstance(url, Target) else target_of(url)
+        request, pieces = encode(method, target, headers or {}, body)
+        deadline = monotonic() + self._timeout
+        connection = self._pool.take(target.origin) or await self._pool.connect(target.origin)
+        if connection.closed:
+            raise Failure("transient", "the server closed the connection before the request was sent")
         try:
-            async with self._session.request(
-                method, url, headers=headers, data=body, allow_redirects=False
-            ) as response:
-                wait = retry_after(response.headers, self._clock.now())
-                content, whole = await _read_some(response)
-                return Reply(response.status, response.headers, content, wait, whole)
-        # aiohttp's own words can hold the URL, and a URL can hold a key.
-        except aiohttp.ClientConnectorCertificateError as error:
-            raise Failure("config", f"bad certificate at {error.host}: {error.certificate_error}") from None
-        except aiohttp.ClientConnectorError as error:
-            raise Failure(
-                "transient", f"cannot connect to {error.host}:{error.port}: {error.strerror}"
-            ) from None
-        except aiohttp.ConnectionTimeoutError:
-            raise Failure("transient", "timed out while connecting") from None
-        except TimeoutError:
-            raise Failure("transient", f"no answer in {self._timeout:g} s", maybe_sent=True) from None
-        except (aiohttp.ClientError, OSError) as error:
-            raise Failure(
-                "transient", f"no proper answer ({type(error).__name__})", maybe_sent=True
-            ) from None
+            if pieces is None:
+                answer = await connection.send(request, deadline)
+            else:
+                answer = await connection.stream(request, pieces, deadline)
+        except BaseException:
+            connection.close()  # cancelled half-way
+            raise
+        self._pool.give_back(connection)
 
-    async def reach(self, url: str | URL) -> None:
+        if answer.status:  # a body that is cut off or endless is no reason to forget the status
+            fields = Headers(answer.fields)
+            wait = retry_after(fields, self._clock.now()) if b"retry-after" in answer.fields else None
+            return Reply(answer.status, fields, answer.body, wait, not answer.problem)
+        if answer.timed_out:
+            raise Failure("transient", f"no answer in {self._timeout:g} s", maybe_sent=True)
+        raise Failure("transient", f"no proper answer ({answer.problem})", maybe_sent=True)
+
+    async def reach(self, url: str | URL | Target) -> None:
         """Open a connection, with TLS for https, and close it again; or raise Failure."""
-        target = URL(url)
-        tls = await asyncio.to_thread(_tls_context) if target.scheme == "https" else None
-        try:
-            async with asyncio.timeout(self._timeout):
-                _, writer = await asyncio.open_connection(target.raw_host, target.port, ssl=tls)
-        except ssl.SSLCertVerificationError as error:
-            raise Failure("config", f"bad certificate at {target.host}: {error.verify_message}") from None
-        except OSError as error:
-            cause = "timed out" if isinstance(error, TimeoutError) else error.strerror or "connection closed"
-            raise Failure("transient", f"cannot connect to {target.host}:{target.port}: {cause}") from None
-        writer.transport.abort()
+        target = url if isinstance(url, Target) else target_of(url)
+        (await self._pool.connect(target.origin)).close()
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
-            self._session = None
-
-
-@cache
-def _tls_context() -> ssl.SSLContext:
-    return ssl.create_default_context()
-
-
-async def _read_some(response: aiohttp.ClientResponse) -> tuple[bytes, bool]:
-    """The status has come, so a body that is cut off or endless is no reason to forget it."""
-    body = b""
-    try:
-        while len(body) < LONGEST_REPLY and (more := await response.content.read(LONGEST_REPLY - len(body))):
-            body += more
-    except (aiohttp.ClientError, OSError):
-        return body, False
-    return body, len(body) < LONGEST_REPLY
+        self._pool.close()

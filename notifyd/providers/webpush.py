@@ -1,7 +1,6 @@
 """Web Push (RFC 8030) to browsers, encrypted for each subscription and signed with a VAPID key (RFC 8292)."""
 
 import re
-import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -9,18 +8,16 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
-import aiohttp
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import Field, SecretStr, field_validator
-from yarl import URL
 
-from notifyd import __version__
 from notifyd.clock import Clock
 from notifyd.errors import invalid
 from notifyd.fields import Secret
 from notifyd.providers.base import Failure, Message, Provider, ProviderSettings
 from notifyd.providers.http_client import HttpClient, Reply, usual_kind
+from notifyd.providers.http_request import exactly
 from notifyd.providers.push import PayloadFormat, seconds_to_keep, to_json
 from notifyd.providers.push_keys import CaFile, read_p256_key, tls_context
 from notifyd.providers.webpush_encryption import LONGEST_PLAINTEXT, encrypt, public_bytes
@@ -87,23 +84,6 @@ PAYLOAD = PayloadFormat("Web Push", LONGEST_PLAINTEXT, _payload, ("title", "body
 MOZILLA_PAYLOAD = replace(PAYLOAD, limit=2700)
 
 
-class _EndpointClient(HttpClient):
-    """The shared client with our own trust, and with URLs sent exactly as the push service wrote them."""
-
-    def __init__(self, clock: Clock, timeout: float, tls: ssl.SSLContext) -> None:
-        super().__init__(clock, timeout)
-        self._tls = tls
-
-    async def post(self, endpoint: str, headers: Mapping[str, str], body: bytes) -> Reply:
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls),
-            timeout=aiohttp.ClientTimeout(total=self._timeout, sock_connect=self._timeout / 2),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": f"notifyd/{__version__}"},
-        )
-        return await self.request("POST", URL(endpoint, encoded=True), headers=headers, body=body)
-
-
 class WebPush(Provider[WebPushSettings]):
     settings_model = WebPushSettings
     channels = ("push",)
@@ -113,7 +93,7 @@ class WebPush(Provider[WebPushSettings]):
         super().__init__(name, settings, clock)
         self._key = _read_vapid_key(settings.private_key)
         self.public_key = to_base64url(public_bytes(self._key))  # a page's `applicationServerKey`
-        self._http = _EndpointClient(clock, settings.timeout, tls_context(settings.ca_file))
+        self._http = HttpClient(clock, settings.timeout, tls_context(settings.ca_file))
         self._authorization = lru_cache(maxsize=256)(self._sign)
 
     def origin(self, address: str) -> str | None:
@@ -144,7 +124,7 @@ class WebPush(Provider[WebPushSettings]):
             "Urgency": message.priority,
         }
         body = encrypt(to_json(_fit_payload(message, host)), browser_key, auth)
-        reply = await self._http.post(message.address, headers, body)
+        reply = await self._http.request("POST", exactly(message.address), headers=headers, body=body)
         if not reply.ok or (reply.status == 200 and reply.is_web_page):
             raise _classify(reply, message.address)
         location = reply.headers.get("Location", "")

@@ -24,11 +24,11 @@ def offline(provider):
     """Cut the provider off from the network, and return the list of what it tries to post."""
     posted = []
 
-    async def post(endpoint, headers, body):
+    async def request(method, url, *, headers, body):
         posted.append(body)
         return Reply(201, {}, b"", None)
 
-    provider._http.post = post
+    provider._http.request = request
     return posted
 
 

@@ -1,0 +1,121 @@
+"""A client's HTTP/1.1 connections: opened when none is free, and kept for the next call."""
+
+import asyncio
+import socket
+import ssl
+from functools import cache
+from time import monotonic
+from typing import Any
+
+from aiohappyeyeballs import pop_addr_infos_interleave, start_connection
+
+from notifyd.providers.base import Failure
+from notifyd.providers.http_connection import Connection
+from notifyd.providers.http_request import Origin
+
+MOST_IDLE = 512  # over all origins; the worker pools limit those in use
+KEEP_ADDRESSES = 10.0
+NEXT_ADDRESS_AFTER = 0.25  # as RFC 8305 advises
+
+
+class Pool:
+    def __init__(self, timeout: float, tls: ssl.SSLContext | None) -> None:
+        self._timeout = timeout
+        self._tls = tls
+        self._loading_tls = asyncio.Lock()
+        self._open: set[Connection] = set()
+        self._idle: list[Connection] = []  # the longest idle is first
+        self._lookups: dict[Origin, asyncio.Task[Any]] = {}
+        self._lookups_since = 0.0
+
+    def take(self, origin: Origin) -> Connection | None:
+        """The connection that was used last, so that those not needed run out their time."""
+        for position in range(len(self._idle) - 1, -1, -1):
+            kept = self._idle[position].origin
+            if kept is origin or kept == origin:  # the first test is much the quicker
+                connection = self._idle.pop(position)
+                if connection.is_usable():
+                    return connection
+                connection.close()
+        return None
+
+    def give_back(self, connection: Connection) -> None:
+        if not connection.closed:
+            self._idle.append(connection)
+            if len(self._idle) > MOST_IDLE:
+                self._idle[0].close()
+
+    async def connect(self, origin: Origin) -> Connection:
+        """A new connection, which the server may have closed already; or Failure."""
+        try:
+            async with asyncio.timeout(self._timeout):
+                tls = await self._tls_context() if origin.tls else None
+                connection = await self._connect_to_any(origin, await self._addresses(origin), tls)
+        except ssl.SSLCertVerificationError as error:
+            raise Failure("config", f"bad certificate at {origin.host}: {error.verify_message}") from None
+        except TimeoutError:
+            raise Failure("transient", "timed out while connecting") from None
+        except (OSError, UnicodeError) as error:
+            cause = (
+                (error.strerror or "connection closed") if isinstance(error, OSError) else "not a host name"
+            )
+            raise Failure("transient", f"cannot connect to {origin.host}:{origin.port}: {cause}") from None
+        if not connection.closed:
+            self._open.add(connection)
+        return connection
+
+    def close(self) -> None:
+        for connection in list(self._open):
+            connection.close()
+
+    def _forget(self, connection: Connection) -> None:
+        self._open.discard(connection)
+        if connection in self._idle:
+            self._idle.remove(connection)
+
+    async def _tls_context(self) -> ssl.SSLContext:
+        async with self._loading_tls:
+            self._tls = self._tls or await asyncio.to_thread(_system_tls)
+            return self._tls
+
+    async def _addresses(self, origin: Origin) -> list[Any]:
+        """Calls share a look-up for a while: some servers close the connection after every reply."""
+        if monotonic() - self._lookups_since > KEEP_ADDRESSES:
+            self._lookups, self._lookups_since = {}, monotonic()
+        lookup = self._lookups.get(origin)
+        if not lookup or (lookup.done() and (lookup.cancelled() or lookup.exception())):
+            lookup = self._lookups[origin] = asyncio.create_task(_look_up(origin))
+            # If every caller has given up, nobody else looks at the outcome.
+            lookup.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return list(await asyncio.shield(lookup))
+
+    async def _connect_to_any(
+        self, origin: Origin, addresses: list[Any], tls: ssl.SSLContext | None
+    ) -> Connection:
+        while True:
+            try:
+                async with asyncio.timeout(self._timeout / 2):
+                    sock = await start_connection(addresses, happy_eyeballs_delay=NEXT_ADDRESS_AFTER)
+                    _, connection = await asyncio.get_running_loop().create_connection(
+                        lambda: Connection(origin, self._forget),
+                        sock=sock,
+                        ssl=tls,
+                        server_hostname=origin.host.rstrip(".") if tls else None,
+                    )
+                    return connection
+            except OSError:
+                # The address that answered first may have failed at TLS, where another would not.
+                pop_addr_infos_interleave(addresses, 1)
+                if not addresses:
+                    raise
+
+
+async def _look_up(origin: Origin) -> Any:
+    return await asyncio.get_running_loop().getaddrinfo(origin.host, origin.port, type=socket.SOCK_STREAM)
+
+
+@cache
+def _system_tls() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    return context
