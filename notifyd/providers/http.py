@@ -13,6 +13,7 @@ from notifyd.providers import generic_receipt
 from notifyd.providers.base import Failure, HookCall, Message, Receipt
 from notifyd.providers.http_client import Reply, parse_json
 from notifyd.providers.http_provider import HttpProvider, text_at
+from notifyd.providers.http_request import exactly
 from notifyd.providers.http_settings import NO_MESSAGE, HttpSettings, placeholders_for
 from notifyd.providers.limits import too_large
 from notifyd.providers.placeholders import (
@@ -28,8 +29,6 @@ from notifyd.vocabulary import CHANNELS
 LONGEST_URL = 8000  # the least that HTTP asks servers to take, and about the most that common ones do
 DEFAULT_JSON = {name: "{{ " + name + " }}" for name in message_values(None)}
 
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-
 
 class Http(HttpProvider[HttpSettings]):
     settings_model = HttpSettings
@@ -44,9 +43,9 @@ class Http(HttpProvider[HttpSettings]):
         fill = placeholders_for(settings.sender, settings.secrets)
         self._url = fill.text(settings.url.get_secret_value(), for_url)
         self._url_varies = needs_message(settings.url.get_secret_value())
-        self._fixed_url = _exactly(self._url(NO_MESSAGE))
+        self._fixed_url = exactly(self._url(NO_MESSAGE))
         probe_url = settings.probe_url and fill.text(settings.probe_url.get_secret_value(), for_url)
-        self._probe_url = probe_url and _exactly(probe_url(NO_MESSAGE))
+        self._probe_url = probe_url and exactly(probe_url(NO_MESSAGE))
 
         self._fixed_headers = {}
         self._varying_headers = {}
@@ -61,24 +60,17 @@ class Http(HttpProvider[HttpSettings]):
             self._fixed_headers["Content-Type"] = content_type
 
     def check(self, message: Message) -> None:
-        if message.attachments:
-            raise invalid("attachments", f"the provider {self.name} cannot carry them; send a link instead")
-        if self._url_varies and (length := len(self._url(message))) > LONGEST_URL:
-            raise too_large(
-                "content.body",
-                f"the provider {self.name} puts the message in a URL, which holds {LONGEST_URL} characters;"
-                f" this one needs {length}",
-            )
+        self._checked_url(message)
 
     async def send(self, message: Message) -> str | None:
         try:
-            self.check(message)  # a template's text, or a provider added since, was not seen on intake
+            filled = self._checked_url(message)  # intake saw no template's text, nor a provider added since
         except Refusal as refusal:
             raise Failure("bad", refusal.detail) from None
         url = self._fixed_url
-        if self._url_varies:
-            url = _exactly(self._url(message))
-            if {".", ".."} & set(url.raw_parts):
+        if filled:
+            url = exactly(filled)
+            if "/." in url.path and {".", ".."} & set(url.path.partition("?")[0].split("/")):
                 raise Failure("bad", "a value of . or .. in the URL's path would lead to another resource")
         headers = self._fixed_headers
         if self._varying_headers:
@@ -101,6 +93,21 @@ class Http(HttpProvider[HttpSettings]):
 
     async def read_hook(self, call: HookCall) -> list[Receipt]:
         return generic_receipt.read(self.settings.webhook_secret, call, self.clock.now())
+
+    def _checked_url(self, message: Message) -> str | None:
+        """The message's own URL, if the URL varies. Refuses a message that cannot be carried."""
+        if message.attachments:
+            raise invalid("attachments", f"the provider {self.name} cannot carry them; send a link instead")
+        if not self._url_varies:
+            return None
+        url = self._url(message)
+        if len(url) > LONGEST_URL:
+            raise too_large(
+                "content.body",
+                f"the provider {self.name} puts the message in a URL, which holds {LONGEST_URL} characters;"
+                f" this one needs {len(url)}",
+            )
+        return url
 
     def _accepted(self, reply: Reply, message: Message) -> str | None:
         """Many gateways answer 200 whatever happened, so look for what the config says a success has."""
@@ -137,11 +144,6 @@ class Http(HttpProvider[HttpSettings]):
         return text[:200] or "with an empty body"
 
 
-def _exactly(url: str) -> URL:
-    """aiohttp would undo some escapes in a URL that is given as a string."""
-    return URL(url, encoded=True)
-
-
 def _body_maker(
     settings: HttpSettings, fill: Placeholders
 ) -> tuple[Callable[[Message], bytes | None], str | None]:
@@ -154,8 +156,8 @@ def _body_maker(
             lambda message: urlencode([(key, text(message)) for key, text in fields]).encode(),
             "application/x-www-form-urlencoded",
         )
-    value = fill.json(DEFAULT_JSON if settings.json_body is None else settings.json_body)
-    return lambda message: _to_json(value(message)).encode(), "application/json"
+    text = fill.json(DEFAULT_JSON if settings.json_body is None else settings.json_body)
+    return lambda message: text(message).encode(), "application/json"
 
 
 def _credentials(settings: HttpSettings) -> list[str]:

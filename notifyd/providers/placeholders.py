@@ -16,10 +16,13 @@ Text = Callable[[Message], str]
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]+")
+_SAFE_IN_URL = re.compile(r"[A-Za-z0-9_.~-]*")
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def for_url(text: str) -> str:
-    return quote(text, safe="")
+    return text if _SAFE_IN_URL.fullmatch(text) else quote(text, safe="")
 
 
 def for_header(text: str) -> str:
@@ -29,7 +32,7 @@ def for_header(text: str) -> str:
 def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
-    return "" if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return "" if value is None else _to_json(value)
 
 
 def message_values(sender: Mailbox | None) -> dict[str, Value]:
@@ -79,24 +82,30 @@ class Placeholders:
         if not rest:
             return _constant(start)
         pairs = [(self._value(name), after) for name, after in zip(rest[::2], rest[1::2], strict=True)]
-        return lambda message: (
-            start + "".join([escape(as_text(get(message))) + after for get, after in pairs])
-        )
 
-    def json(self, template: Any) -> Value:
-        """A string that is one placeholder and nothing else keeps that value's type."""
+        def fill(message: Message) -> str:
+            text = start
+            for get, after in pairs:
+                text += escape(as_text(get(message))) + after
+            return text
+
+        return fill
+
+    def json(self, template: Any) -> Text:
+        """Makes JSON text. A string that is one placeholder and nothing else keeps that value's type."""
         if isinstance(template, dict):
             if any("{{" in key for key in template):
                 raise ValueError("a placeholder can stand in a value, not in a key")
-            fields = [(key, self.json(item)) for key, item in template.items()]
-            return lambda message: {key: get(message) for key, get in fields}
+            return _joined(
+                "{", [(_to_json(key) + ":", self.json(item)) for key, item in template.items()], "}"
+            )
         if isinstance(template, list):
-            items = [self.json(item) for item in template]
-            return lambda message: [get(message) for get in items]
-        if not isinstance(template, str):
-            return _constant(template)
+            return _joined("[", [("", self.json(item)) for item in template], "]")
+        if not (isinstance(template, str) and "{{" in template):
+            return _constant(_to_json(template))
         alone = _PLACEHOLDER.fullmatch(template)
-        return self._value(alone[1]) if alone else self.text(template)
+        get = self._value(alone[1]) if alone else self.text(template)
+        return lambda message: _json_value(get(message))
 
     def _value(self, name: str) -> Value:
         if name in self._values:
@@ -106,6 +115,14 @@ class Placeholders:
             return lambda message: message.data.get(key)
         hint = suggest(name, self._values) or f"; allowed: {', '.join(self._values)}, data.KEY"
         raise ValueError(f"unknown placeholder {name[:40]!r}{hint}")
+
+
+def _joined(opening: str, items: list[tuple[str, Text]], closing: str) -> Text:
+    return lambda message: opening + ",".join([label + text(message) for label, text in items]) + closing
+
+
+def _json_value(value: Any) -> str:
+    return "null" if value is None else _to_json(value)  # the encoder is slow to start on all but a string
 
 
 def _constant(value: Any) -> Callable[[Message], Any]:
