@@ -9,8 +9,9 @@ import click
 
 from notifyd.cli import campaign_trials, options
 from notifyd.cli.client import Client, Json, Unreachable, given, route
+from notifyd.cli.dlq import report_tally
 from notifyd.cli.exits import Exit, Stop
-from notifyd.cli.output import complain, counted, local_time, print_fields, print_json, print_table, say
+from notifyd.cli.output import local_time, print_fields, print_json, print_table, say
 from notifyd.cli.progress import Progress
 from notifyd.cli.user_export import PATIENCE, every, output_option, written_to
 from notifyd.spreadsheets.writing import write_row
@@ -213,14 +214,7 @@ def replay(campaign_id: str, as_json: bool) -> None:
       notifyd campaign replay ID
     """
     tally = Client().call("POST", route("campaigns", campaign_id, "replay"), timeout=HOUR)
-    if as_json:
-        print_json(tally)
-    else:
-        say(f"Replayed {counted(tally['replayed'], 'message')}.")
-        for skipped in tally["skipped"]:
-            complain(f"skipped {skipped['id']}: {skipped['reason']}")
-    if tally["skipped"]:
-        raise Stop(Exit.REFUSED)
+    report_tally(tally, "replayed", "message", as_json)
 
 
 @campaign.command()

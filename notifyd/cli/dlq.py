@@ -180,10 +180,15 @@ def _selection(ids: tuple[str, ...], everything: bool, filters: Json) -> Json:
 
 def _apply(client: Client, action: str, done: str, chosen: Json, as_json: bool) -> None:
     tally = client.call("POST", f"/dlq/{action}", chosen, timeout=HOUR)  # there may be millions
+    report_tally(tally, done, "dead letter", as_json)
+
+
+def report_tally(tally: Json, done: str, noun: str, as_json: bool) -> None:
+    """What a replay or a drop did. Anything that it skipped fails the command."""
     if as_json:
         print_json(tally)
     else:
-        say(f"{done.capitalize()} {counted(tally[done], 'dead letter')}.")
+        say(f"{done.capitalize()} {counted(tally[done], noun)}.")
         for skipped in tally["skipped"]:
             complain(f"skipped {skipped['id']}: {skipped['reason']}")
     if tally["skipped"]:
