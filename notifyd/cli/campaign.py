@@ -8,12 +8,12 @@ from typing import IO, Any
 import click
 
 from notifyd.cli import campaign_trials, options
-from notifyd.cli.client import Client, Json, Unreachable, given, route
+from notifyd.cli.client import PATIENCE, Client, Json, Unreachable, given, route
 from notifyd.cli.dlq import report_tally
 from notifyd.cli.exits import Exit, Stop
+from notifyd.cli.exporting import every, output_option, written_to
 from notifyd.cli.output import local_time, print_fields, print_json, print_table, say
 from notifyd.cli.progress import Progress
-from notifyd.cli.user_export import PATIENCE, every, output_option, written_to
 from notifyd.spreadsheets.writing import write_row
 from notifyd.units import HOUR
 from notifyd.vocabulary import CHANNELS, OPEN

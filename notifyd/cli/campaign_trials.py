@@ -3,11 +3,10 @@
 from collections import Counter
 
 from notifyd import wording
-from notifyd.cli.client import Client, Json, given
+from notifyd.cli.client import PATIENCE, Client, Json, given
 from notifyd.cli.exits import Exit, Stop
 from notifyd.cli.output import complain, counted, print_fields, print_json, say
 from notifyd.cli.progress import Progress
-from notifyd.cli.user_export import PATIENCE
 
 
 def dry_run(client: Client, request: Json, as_json: bool) -> None:

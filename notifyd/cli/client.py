@@ -19,6 +19,7 @@ from notifyd.locations import socket_address
 
 CONNECT_WITHIN = 10.0
 ANSWER_WITHIN = 60.0
+PATIENCE = 60.0  # a long job rides out a restart of the daemon
 LARGEST_PAGE = 500
 LONGEST_PAUSE = 1.0
 

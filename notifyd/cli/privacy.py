@@ -7,8 +7,8 @@ import click
 
 from notifyd.cli import options
 from notifyd.cli.client import Client, route
+from notifyd.cli.exporting import output_option, written_to
 from notifyd.cli.output import print_json, say
-from notifyd.cli.user_export import output_option, written_to
 
 SEARCH_WITHIN = 3600.0  # an export reads the whole archive
 

@@ -14,9 +14,9 @@ import click
 from notifyd.cli import options
 from notifyd.cli.client import Client, Json, Refused, given
 from notifyd.cli.exits import Exit, Stop
+from notifyd.cli.exporting import written_to
 from notifyd.cli.output import complain, counted, is_watched, print_json, say
 from notifyd.cli.progress import Progress
-from notifyd.cli.user_export import written_to
 from notifyd.spreadsheets import Unreadable
 from notifyd.spreadsheets.columns import ATTRIBUTE, ERROR_COLUMNS
 from notifyd.spreadsheets.reading import Row, UserFile
