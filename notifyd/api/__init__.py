@@ -15,6 +15,7 @@ from notifyd.api import (
     sandbox,
     sign_in,
     stats,
+    suppressions,
     templates,
     users,
 )
@@ -29,6 +30,7 @@ ENDPOINTS: list[Endpoint] = [
         users,
         lists,
         preferences,
+        suppressions,
         links,
         templates,
         dlq,

@@ -4,8 +4,9 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
-from notifyd.api.preferences import ChoiceMade, ChoiceView, SuppressionView
+from notifyd.api.preferences import ChoiceMade, ChoiceView
 from notifyd.api.routing import Call, Routes
+from notifyd.api.suppressions import SuppressionView
 from notifyd.api.users import DeviceView, UserView
 from notifyd.api.views import NotificationView, show_notification
 from notifyd.intake import erasure

@@ -8,8 +8,8 @@ from aiohttp import web
 from pydantic import BeforeValidator
 
 from notifyd.api.notifications import cancel_notification, get_notification
-from notifyd.api.preferences import SuppressionView
 from notifyd.api.routing import Call, NumberedPage
+from notifyd.api.suppressions import SuppressionView
 from notifyd.api.views import NotificationView, show_notification
 from notifyd.core import Core
 from notifyd.fields import Strict

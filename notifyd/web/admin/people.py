@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from notifyd.api import lists, preferences, users
+from notifyd.api import lists, preferences, suppressions, users
 from notifyd.api.routing import Page
 from notifyd.store import search
 from notifyd.web.admin.display import CHANNELS
@@ -41,19 +41,19 @@ async def show_user(visit: Visit) -> web.Response:
 @pages("GET", "suppressions")
 async def list_suppressions(visit: Visit) -> web.Response:
     if text := visit.read(Sought).q:
-        found = preferences.SuppressionList(await suppressed(visit.core, as_address(visit, text)), None)
+        found = suppressions.SuppressionList(await suppressed(visit.core, as_address(visit, text)), None)
     else:
-        found = await preferences.list_suppressions(visit.call, visit.read(Page))
+        found = await suppressions.list_suppressions(visit.call, visit.read(Page))
     return visit.show("suppressions", found=found)
 
 
 @pages("POST", "suppress")
 async def suppress(visit: Visit) -> web.Response:
-    await preferences.add_suppression(visit.call, visit.read(preferences.NewSuppression))
+    await suppressions.add_suppression(visit.call, visit.read(suppressions.NewSuppression))
     return visit.done("Added. Nothing more goes to that address.", "suppressions")
 
 
 @pages("POST", "lift")
 async def lift(visit: Visit) -> web.Response:
-    await preferences.lift_suppression(visit.call, visit.id)
+    await suppressions.lift_suppression(visit.call, visit.id)
     return visit.done("Lifted. Messages can go to that address again.", "suppressions")

@@ -1,0 +1,78 @@
+"""The suppression list: dead addresses, and numbers that sent STOP."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from notifyd.api.routing import Call, Page, Routes
+from notifyd.core import consent
+from notifyd.errors import Refusal
+from notifyd.fields import Strict
+from notifyd.intake.request import Key, Line
+from notifyd.intake.users import require_address, search_address
+from notifyd.store import Rank, suppressions
+from notifyd.units import format_time
+
+routes = Routes()
+
+
+@dataclass(slots=True)
+class SuppressionView:
+    address: str
+    reason: str
+    detail: str
+    created_at: str | None
+
+    @classmethod
+    def of(cls, entry: suppressions.Suppression) -> "SuppressionView":
+        return cls(entry.address, entry.reason, entry.detail, format_time(entry.created_at))
+
+
+@dataclass(slots=True)
+class SuppressionList:
+    suppressions: list[SuppressionView]
+    next: str | None
+
+
+@routes("GET", "/suppressions", "read")
+async def list_suppressions(call: Call, query: Page) -> SuppressionList:
+    """List the dead addresses and the numbers that sent STOP."""
+    page = await suppressions.page(call.core.db.searches, query.cursor or "", query.limit + 1)
+    shown = [SuppressionView.of(entry) for entry in page[: query.limit]]
+    return SuppressionList(shown, shown[-1].address if len(page) > query.limit else None)
+
+
+@routes("GET", "/suppressions/{address}", "read")
+async def get_suppression(call: Call, address: str) -> SuppressionView:
+    """Why an address is on the list."""
+    address = search_address(call.core, address)
+    entry = await suppressions.get(call.core.db.lookups, address, call.core.signer.address_subject(address))
+    if entry is None:
+        raise _not_listed(address)
+    return SuppressionView.of(entry)
+
+
+class NewSuppression(Strict):
+    address: Key
+    detail: Line = ""
+
+
+@routes("POST", "/suppressions", status=201)
+async def add_suppression(call: Call, body: NewSuppression) -> SuppressionView:
+    """Put an address on the list, which stops `required` categories too."""
+    address = require_address(call.core, body.address, "address")
+    add = partial(consent.suppress, call.core, address=address, reason="operator", detail=body.detail)
+    await call.core.db.write(add, Rank.CONSENT)
+    return await get_suppression(call, address)
+
+
+@routes("DELETE", "/suppressions/{address}")
+async def lift_suppression(call: Call, address: str) -> None:
+    """Take an address off the list."""
+    if not await call.core.db.write(
+        partial(consent.lift, call.core, address=search_address(call.core, address))
+    ):
+        raise _not_listed(address)
+
+
+def _not_listed(address: str) -> Refusal:
+    return Refusal("not_found", f"{address!r} is not on the suppression list")
