@@ -7,7 +7,7 @@ from notifyd.api.dlq import Replayed
 from notifyd.api.notifications import SendReply, idempotency_header
 from notifyd.api.routing import Call, NumberedPage, Routes
 from notifyd.errors import Refusal
-from notifyd.intake import amend
+from notifyd.intake import amend, campaign_trials
 from notifyd.intake import campaigns as steering
 from notifyd.intake.request import Key
 from notifyd.model import Campaign, load
@@ -90,9 +90,9 @@ class DryRunRequest(steering.CampaignRequest):
 
 
 @routes("POST", "/campaigns/dry-run", "read")
-async def dry_run_campaign(call: Call, body: DryRunRequest) -> steering.DryRun:
+async def dry_run_campaign(call: Call, body: DryRunRequest) -> campaign_trials.DryRun:
     """Say who would get a campaign, for 2,000 people at a time. Nothing is stored."""
-    return await steering.dry_run(call.core, body, body.cursor or "", call.caller.name)
+    return await campaign_trials.dry_run(call.core, body, body.cursor or "", call.caller.name)
 
 
 class TestRequest(steering.CampaignRequest):
@@ -102,7 +102,7 @@ class TestRequest(steering.CampaignRequest):
 @routes("POST", "/campaigns/test", status=202)
 async def test_campaign(call: Call, body: TestRequest) -> SendReply:
     """Send a campaign's message to one address, as its first recipient would get it."""
-    return SendReply.of(await steering.send_test(call.core, body, body.to, call.caller.name))
+    return SendReply.of(await campaign_trials.send_test(call.core, body, body.to, call.caller.name))
 
 
 @dataclass(slots=True)

@@ -7,6 +7,7 @@ from notifyd.api import bodies
 from notifyd.api.routing import Call, Page, Routes
 from notifyd.errors import invalid
 from notifyd.fields import Strict
+from notifyd.intake import devices
 from notifyd.intake import users as people
 from notifyd.intake.imports import require_lists
 from notifyd.intake.request import Key, UserId
@@ -116,9 +117,9 @@ async def get_user(call: Call, id: str) -> UserView:
 
 
 @routes("POST", "/users/{id}/devices", "users", needs_room=True, status=201)
-async def register_device(call: Call, id: str, body: people.DeviceFields) -> DeviceView:
+async def register_device(call: Call, id: str, body: devices.DeviceFields) -> DeviceView:
     """Register a push token or a Web Push subscription."""
-    return DeviceView.of(await people.register_device(call.core, id, body))
+    return DeviceView.of(await devices.register_device(call.core, id, body))
 
 
 @dataclass(slots=True)
@@ -136,4 +137,4 @@ async def list_devices(call: Call, id: str) -> DeviceList:
 @routes("DELETE", "/users/{id}/devices/{device}", "users")
 async def remove_device(call: Call, id: str, device: str) -> None:
     """Remove a device, by its id or its token."""
-    await people.remove_device(call.core, id, device)
+    await devices.remove_device(call.core, id, device)

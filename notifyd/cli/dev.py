@@ -18,7 +18,8 @@ from notifyd.config import Config, parse_config
 from notifyd.config.schema import Server
 from notifyd.core import Core
 from notifyd.errors import StartError
-from notifyd.intake.users import DeviceFields, UserFields, register_device, save_user
+from notifyd.intake.devices import DeviceFields, register_device
+from notifyd.intake.users import UserFields, save_user
 from notifyd.model import Delivery
 from notifyd.providers.sandbox import Sandbox
 from notifyd.store import users

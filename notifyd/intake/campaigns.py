@@ -1,7 +1,6 @@
 """Starting and steering campaigns. `fan_out` does the sending."""
 
-import asyncio
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -12,17 +11,13 @@ from notifyd.core import Core, links
 from notifyd.core.compose import render
 from notifyd.errors import Refusal, invalid
 from notifyd.fields import Strict, Time
-from notifyd.intake.accept import Accepted, accept, hash_fields
+from notifyd.intake.accept import hash_fields
 from notifyd.intake.imports import require_lists
-from notifyd.intake.plan import Order, check_messages, plan_deliveries, read_order
-from notifyd.intake.request import Content, Key, Line, SendRequest, To, check_data
-from notifyd.intake.users import require_address
+from notifyd.intake.plan import Order, read_order
+from notifyd.intake.request import Key, Line, SendRequest, check_data
 from notifyd.model import Campaign, CampaignState, Notification, User, dump, load, new_id
 from notifyd.store import Rank, Reader, Transaction, campaigns, lists, users
-from notifyd.vocabulary import CHANNELS, OPEN, Channel
-
-USERS_PER_DRY_RUN = 2000
-USERS_PER_TURN = 10  # the event loop gets a turn after this many
+from notifyd.vocabulary import OPEN, Channel
 
 ListNames = Annotated[
     list[Name],
@@ -98,7 +93,7 @@ def notification_for(campaign: Campaign, user_id: str, now: float) -> Notificati
     )
 
 
-async def _draft(core: Core, request: CampaignRequest, caller: str) -> Campaign:
+async def draft(core: Core, request: CampaignRequest, caller: str) -> Campaign:
     """Check the request, and make the campaign that it asks for without storing it."""
     check_data(request.data, "data")
     now, names = core.clock.now(), [*dict.fromkeys(request.list)]
@@ -128,14 +123,14 @@ def covered_channels(core: Core, order: Order) -> list[Channel]:
     ]
 
 
-async def _first_member(core: Core, campaign: Campaign) -> User | None:
+async def first_member(core: Core, campaign: Campaign) -> User | None:
     first, _ = await lists.members_of_any(core.db.lookups, campaign.lists, "", 1)
     return await users.get(core.db.lookups, first[0]) if first else None
 
 
-async def _check_data_suffices(core: Core, campaign: Campaign) -> None:
+async def check_data_suffices(core: Core, campaign: Campaign) -> None:
     """What only some users lack is for the dry run to find; what `data` lacks would fail everyone."""
-    user = await _first_member(core, campaign)
+    user = await first_member(core, campaign)
     leave_url = links.unsubscribe_url(core, campaign.category, None, None)
     for entry in core.catalog.locales_of(campaign.template_id).values():
         for channel in set(entry.template.channels) & {*covered_channels(core, order_of(core, campaign))}:
@@ -160,8 +155,8 @@ async def start(core: Core, request: CampaignRequest, caller: str) -> tuple[Camp
 
     if earlier := await seen_before(core.db.lookups):
         return earlier, True
-    campaign = replace(await _draft(core, request, caller), request_hash=request_hash)
-    await _check_data_suffices(core, campaign)
+    campaign = replace(await draft(core, request, caller), request_hash=request_hash)
+    await check_data_suffices(core, campaign)
 
     async def store(tx: Transaction) -> tuple[Campaign, bool]:
         if earlier := await seen_before(tx):
@@ -194,78 +189,3 @@ async def steer(core: Core, seq: int, state: CampaignState) -> None:
         tx.after_commit(core.announce_campaigns)
 
     await core.db.write(store, Rank.CONSENT)
-
-
-async def send_test(core: Core, request: CampaignRequest, to: str, caller: str) -> Accepted:
-    """The message as the list's first member would get it, with the tester's own unsubscribe link."""
-    campaign, address = await _draft(core, request, caller), require_address(core, to, "to")
-    channel: Channel = "email" if "@" in address else "sms"
-    user = await _first_member(core, campaign)
-    entry = core.catalog.find(campaign.template_id, user.locale if user else None, channel)
-    if entry is None:
-        raise invalid("to", f"template {campaign.template_id} has no {channel} part")
-    text = render(
-        entry,
-        channel,
-        campaign.data,
-        user,
-        None,
-        links.unsubscribe_url(core, campaign.category, None, address),
-    )
-    test = SendRequest(
-        to=To(email=address) if channel == "email" else To(phone=address),
-        category=campaign.category,
-        priority="normal",
-        channels=[channel],
-        content=Content(subject=text.subject, body=text.body, html=text.html),
-    )
-    return await accept(core, test, caller, is_test=True)
-
-
-@dataclass(slots=True)
-class Lack:
-    user_id: str
-    address: str | None
-    code: str
-    field: str | None
-    detail: str
-
-
-@dataclass(slots=True)
-class DryRun:
-    audience: int = 0
-    would_send: int = 0
-    by_channel: dict[Channel, int] = field(default_factory=lambda: dict.fromkeys(CHANNELS, 0))
-    suppressed: dict[str, int] = field(default_factory=dict)  # people, by reason
-    lacking: list[Lack] = field(default_factory=list)  # people whose message could not be built
-    next: str | None = None
-
-
-async def dry_run(core: Core, request: CampaignRequest, cursor: str, caller: str) -> DryRun:
-    """Plan and render for the next stretch of the audience, and store nothing."""
-    campaign, db, result = await _draft(core, request, caller), core.db.lookups, DryRun()
-    await _check_data_suffices(core, campaign)
-    order, body = order_of(core, campaign), {"data": campaign.data}
-    page, _ = await lists.members_of_any(core.db.searches, campaign.lists, cursor, USERS_PER_DRY_RUN)
-    for number, user_id in enumerate(page, 1):
-        user = await users.get(db, user_id)
-        notification = notification_for(campaign, user_id, core.clock.now())
-        plan = await plan_deliveries(core, db, order, notification, user)
-        try:
-            check_messages(core, plan, notification, body, user)
-        except Refusal as refusal:
-            name = refusal.field and refusal.field.removeprefix("data.")
-            address = (user.email or user.phone) if user else None
-            result.lacking.append(Lack(user_id, address, refusal.code, name, refusal.detail))
-        else:
-            if plan.queued:
-                result.would_send += 1
-            else:
-                result.suppressed[plan.reason()] = result.suppressed.get(plan.reason(), 0) + 1
-            for channel in CHANNELS:
-                result.by_channel[channel] += any(delivery.channel == channel for delivery in plan.queued)
-        if number % USERS_PER_TURN == 0:
-            await asyncio.sleep(0)
-    result.audience = len(page)
-    result.next = page[-1] if len(page) == USERS_PER_DRY_RUN else None
-    return result

@@ -1,13 +1,12 @@
-"""Users and their devices: storing and changing them."""
+"""Users: checking their fields, and storing and changing them."""
 
 import re
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, model_validator
 
-from notifyd import push_tokens
 from notifyd.addresses import clean_address, clean_phone
 from notifyd.core import Core, outbox
 from notifyd.core.lines import line_of
@@ -15,14 +14,12 @@ from notifyd.errors import Refusal, invalid
 from notifyd.fields import Email, Strict
 from notifyd.intake.request import Key, Line, Locale, check_data
 from notifyd.locales import clean_timezone
-from notifyd.model import Device, User, dump, lane_name, load, new_id, route_name
+from notifyd.model import User, dump, lane_name, load, route_name
 from notifyd.policy.quiet_hours import held_until
-from notifyd.providers.base import Message
-from notifyd.store import Rank, Reader, Transaction, deliveries, notifications, users
+from notifyd.store import Reader, Transaction, deliveries, notifications, users
 from notifyd.store.session import lock_of
-from notifyd.vocabulary import PRIORITIES, Platform
+from notifyd.vocabulary import PRIORITIES
 
-MOST_DEVICES = 100
 ROWS_PER_STEP = 100
 
 
@@ -57,12 +54,6 @@ class UserFields(Strict):
     timezone: Timezone | None = None
     quiet_hours: QuietHours | None = None
     attributes: dict[str, Any] | None = None
-
-
-class DeviceFields(Strict):
-    platform: Platform = "webpush"  # a subscription needs no naming
-    token: str | None = Field(None, max_length=2048)
-    subscription: dict[str, Any] | None = None
 
 
 async def require_user(db: Reader, user_id: str) -> User:
@@ -155,55 +146,3 @@ async def move_held(core: Core, user_id: str) -> None:
             after_seq = 0 if await deliveries.head_of_line(core.db.lookups, line) else None
             while after_seq is not None:
                 after_seq = await core.db.write(partial(move_some, line, after_seq))
-
-
-async def register_device(core: Core, user_id: str, fields: DeviceFields) -> Device:
-    """A known token is enabled again, and leaves any other user who had it."""
-    token, keys = _read_token(core, fields)
-
-    async def register(tx: Transaction) -> Device:
-        await require_user(tx, user_id)
-        now, owned = core.clock.now(), await users.devices(tx, user_id)
-        same = next((old for old in owned if (old.platform, old.token) == (fields.platform, token)), None)
-        if not same and len(owned) >= MOST_DEVICES:
-            stalest = min(owned, key=lambda old: (not old.disabled_reason, old.registered_at))
-            await users.delete_device(tx, stalest.id)
-        device = Device(
-            same.id if same else new_id(now), user_id, fields.platform, token, keys and dump(keys), now
-        )
-        await users.put_device(tx, device)
-        return device
-
-    # A token that changes hands must stop carrying its last owner's messages at once.
-    return await core.db.write(register, Rank.CONSENT)
-
-
-def _read_token(core: Core, fields: DeviceFields) -> tuple[str, Any]:
-    if not (fields.subscription or "platform" in fields.model_fields_set):
-        raise invalid("platform", 'is required beside a token: "fcm" or "apns"')
-    is_web = fields.platform == "webpush"
-    field, other = ("subscription", "token") if is_web else ("token", "subscription")
-    if not getattr(fields, field) or getattr(fields, other):
-        raise invalid(field, f"{fields.platform} takes a `{field}`, and no `{other}`")
-    try:
-        if not is_web:
-            return push_tokens.clean_token(fields.platform, fields.token or ""), None
-        endpoint, keys = push_tokens.clean_subscription(fields.subscription or {})
-    except ValueError as error:
-        raise invalid(field, str(error)) from None
-    for provider in core.routes[route_name("push", "webpush")]:
-        provider.check(Message(id="check", channel="push", address=endpoint, device_keys=keys))
-    return endpoint, keys
-
-
-async def remove_device(core: Core, user_id: str, id_or_token: str) -> None:
-    async def remove(tx: Transaction) -> None:
-        await require_user(tx, user_id)
-        found = [
-            device for device in await users.devices(tx, user_id) if id_or_token in (device.id, device.token)
-        ]
-        if not found:
-            raise Refusal("not_found", f"user {user_id!r} has no such device")
-        await users.delete_device(tx, found[0].id)
-
-    await core.db.write(remove, Rank.CONSENT)

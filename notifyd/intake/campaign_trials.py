@@ -1,0 +1,100 @@
+"""Trying a campaign out before it starts: a test send, and a dry run."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from notifyd.core import Core, links
+from notifyd.core.compose import render
+from notifyd.errors import Refusal, invalid
+from notifyd.intake.accept import Accepted, accept
+from notifyd.intake.campaigns import (
+    CampaignRequest,
+    check_data_suffices,
+    draft,
+    first_member,
+    notification_for,
+    order_of,
+)
+from notifyd.intake.plan import check_messages, plan_deliveries
+from notifyd.intake.request import Content, SendRequest, To
+from notifyd.intake.users import require_address
+from notifyd.store import lists, users
+from notifyd.vocabulary import CHANNELS, Channel
+
+USERS_PER_DRY_RUN = 2000
+USERS_PER_TURN = 10  # the event loop gets a turn after this many
+
+
+async def send_test(core: Core, request: CampaignRequest, to: str, caller: str) -> Accepted:
+    """The message as the list's first member would get it, with the tester's own unsubscribe link."""
+    campaign, address = await draft(core, request, caller), require_address(core, to, "to")
+    channel: Channel = "email" if "@" in address else "sms"
+    user = await first_member(core, campaign)
+    entry = core.catalog.find(campaign.template_id, user.locale if user else None, channel)
+    if entry is None:
+        raise invalid("to", f"template {campaign.template_id} has no {channel} part")
+    text = render(
+        entry,
+        channel,
+        campaign.data,
+        user,
+        None,
+        links.unsubscribe_url(core, campaign.category, None, address),
+    )
+    test = SendRequest(
+        to=To(email=address) if channel == "email" else To(phone=address),
+        category=campaign.category,
+        priority="normal",
+        channels=[channel],
+        content=Content(subject=text.subject, body=text.body, html=text.html),
+    )
+    return await accept(core, test, caller, is_test=True)
+
+
+@dataclass(slots=True)
+class Lack:
+    user_id: str
+    address: str | None
+    code: str
+    field: str | None
+    detail: str
+
+
+@dataclass(slots=True)
+class DryRun:
+    audience: int = 0
+    would_send: int = 0
+    by_channel: dict[Channel, int] = field(default_factory=lambda: dict.fromkeys(CHANNELS, 0))
+    suppressed: dict[str, int] = field(default_factory=dict)  # people, by reason
+    lacking: list[Lack] = field(default_factory=list)  # people whose message could not be built
+    next: str | None = None
+
+
+async def dry_run(core: Core, request: CampaignRequest, cursor: str, caller: str) -> DryRun:
+    """Plan and render for the next stretch of the audience, and store nothing."""
+    campaign, db, result = await draft(core, request, caller), core.db.lookups, DryRun()
+    await check_data_suffices(core, campaign)
+    order, body = order_of(core, campaign), {"data": campaign.data}
+    page, _ = await lists.members_of_any(core.db.searches, campaign.lists, cursor, USERS_PER_DRY_RUN)
+    for number, user_id in enumerate(page, 1):
+        user = await users.get(db, user_id)
+        notification = notification_for(campaign, user_id, core.clock.now())
+        plan = await plan_deliveries(core, db, order, notification, user)
+        try:
+            check_messages(core, plan, notification, body, user)
+        except Refusal as refusal:
+            name = refusal.field and refusal.field.removeprefix("data.")
+            address = (user.email or user.phone) if user else None
+            result.lacking.append(Lack(user_id, address, refusal.code, name, refusal.detail))
+        else:
+            if plan.queued:
+                result.would_send += 1
+            else:
+                result.suppressed[plan.reason()] = result.suppressed.get(plan.reason(), 0) + 1
+            for channel in CHANNELS:
+                result.by_channel[channel] += any(delivery.channel == channel for delivery in plan.queued)
+        if number % USERS_PER_TURN == 0:
+            await asyncio.sleep(0)
+    result.audience = len(page)
+    result.next = page[-1] if len(page) == USERS_PER_DRY_RUN else None
+    return result
