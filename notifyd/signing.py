@@ -1,10 +1,10 @@
-"""Keyed hashes and signed tokens, all under the installation's one secret."""
+"""Keyed hashes and sealed tokens, all under the installation's one secret."""
 
 import base64
 import hashlib
 import hmac
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from notifyd.addresses import fold
 
@@ -32,7 +32,7 @@ class Signer:
         """A token for a URL that holds its parts, so that it needs no row, and that only this daemon can read.
 
         The SIV construction: the parts' keyed hash authenticates them, and is the nonce that enciphers them.
-        The same parts always give the same token.
+        The same parts always give the same token. A part may hold no line break.
         """
         plain = "\n".join(parts)
         tag = self.digest(purpose, plain)
@@ -47,20 +47,8 @@ class Signer:
         except (ValueError, TypeError):
             return None
 
+    sign, verify = seal, unseal  # the names that core/links.py uses for an acknowledgement
+
     def _cipher(self, nonce: bytes, text: bytes) -> bytes:
         stream = hashlib.shake_256(self._cipher_key + nonce).digest(len(text))
         return (int.from_bytes(text) ^ int.from_bytes(stream)).to_bytes(len(text))
-
-    def sign(self, purpose: str, *parts: str) -> str:
-        """A token for a URL that holds its parts, so that it needs no row and outlives any pruning."""
-        packed = self.digest(purpose, *parts) + to_json(parts)
-        return base64.urlsafe_b64encode(packed).decode().rstrip("=")
-
-    def verify(self, purpose: str, token: str) -> list[str] | None:
-        """The parts of a token that we signed for this purpose, else None."""
-        try:
-            parts: list[str] = from_json(base64.urlsafe_b64decode(token + "==")[DIGEST_BYTES:])
-            genuine = hmac.compare_digest(self.sign(purpose, *parts), token)
-        except (ValueError, TypeError):
-            return None
-        return parts if genuine else None

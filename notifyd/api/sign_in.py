@@ -17,7 +17,7 @@ LINK_LASTS = 15 * MINUTE
 
 @dataclass(frozen=True, slots=True)
 class Pass:
-    """It is signed and needs no row, so it outlives a restart and is good on any node."""
+    """It is sealed and needs no row, so it outlives a restart and is good on any node."""
 
     id: str
     name: str  # the API key's, or "unix:" and the user that asked on the socket
@@ -41,12 +41,12 @@ def issue(core: Core, purpose: str, name: str, lasts: float, timezone: str = "UT
     holder = _holder(core, name)
     assert holder, "a pass is issued only to a caller who has just been identified"
     new = Pass(secrets.token_urlsafe(12), name, holder[1], str(int(core.clock.now() + lasts)), timezone)
-    return core.signer.sign(purpose, *astuple(new))
+    return core.signer.seal(purpose, *astuple(new))
 
 
 async def honour(core: Core, purpose: str, token: str) -> tuple[Pass, Caller] | None:
     """The pass and its holder, unless it is forged, out of date or spent."""
-    parts = core.signer.verify(purpose, token)
+    parts = core.signer.unseal(purpose, token)
     if not parts:
         return None
     shown, now = Pass(*parts), core.clock.now()

@@ -142,17 +142,14 @@ def test_an_endpoints_host_is_the_one_that_the_http_client_sees(text):
 
 
 SIGNER = Signer(b"fake-secret")
-TOKEN = SIGNER.sign("leave", "u7", "news")
+TOKEN = SIGNER.seal("leave", "u7", "news")
 
 
 @fuzz
-@given(
-    damaged(TOKEN)
-    | anything.map(lambda parts: base64.urlsafe_b64encode(bytes(16) + json.dumps(parts).encode()).decode())
-)
-def test_only_the_very_token_that_was_signed_verifies(token):
-    assert SIGNER.verify("leave", token) == (["u7", "news"] if token == TOKEN else None)
-    assert SIGNER.verify("ack", token) is None
+@given(damaged(TOKEN) | st.binary(max_size=60).map(lambda raw: base64.urlsafe_b64encode(raw).decode()))
+def test_only_the_very_token_that_was_sealed_unseals(token):
+    assert SIGNER.unseal("leave", token) == (["u7", "news"] if token == TOKEN else None)
+    assert SIGNER.unseal("ack", token) is None
 
 
 @fuzz

@@ -120,7 +120,7 @@ async def sign_in(request: web.Request, fields: dict[str, str]) -> web.Response:
     secure = fields.get("protocol") == "https:"
     session = passes.issue(core, SESSION, caller.name, SESSION_LASTS, _zone(fields.get("timezone", "")))
     _set_cookie(core, response, "session", session, SESSION_LASTS, secure)
-    known = core.signer.sign(KNOWN_BROWSER, caller.name)
+    known = core.signer.seal(KNOWN_BROWSER, caller.name)
     _set_cookie(
         core, response, "browser", known + "." + secrets.token_urlsafe(16), BROWSER_REMEMBERED_FOR, secure
     )
@@ -138,7 +138,7 @@ async def _by_link(core: Core, token: str) -> Caller:
 def _by_key(request: web.Request, key: str) -> Caller:
     """Behind a proxy, strangers share the operator's address. A browser that has been in counts apart."""
     services = request.app[SERVICES]
-    known = services.core.signer.verify(KNOWN_BROWSER, _cookie(request, "browser").partition(".")[0])
+    known = services.core.signer.unseal(KNOWN_BROWSER, _cookie(request, "browser").partition(".")[0])
     who = f"key {known[0]}" if known else f"address {request.remote}"
     wrong_keys = _wrong_keys.setdefault(services.core, WrongKeys())
     wrong_keys.check(who, services.core.clock.now())

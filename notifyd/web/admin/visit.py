@@ -71,7 +71,7 @@ class Visit:
             "caller": self.call.caller.name,
             "may_act": self.call.caller.may("admin"),
             "csrf_token": self.csrf_token,
-            "notice": self.core.signer.verify(NOTICE, self.fields.get("notice", "")),
+            "notice": self.core.signer.unseal(NOTICE, self.fields.get("notice", "")),
             "is_sensitive": lambda message: self.core.config.category(message.category).sensitive,
             "has_sandbox": any(isinstance(each, Sandbox) for each in self.core.providers.values()),
             "times": display.Times(ZoneInfo(self.session.timezone), self.core.clock.now()),
@@ -79,8 +79,8 @@ class Visit:
         return show_page(page, shared | values, status)
 
     def done(self, words: str, page: str, tone: str = "good", **query: object) -> web.Response:
-        """Go to a page that says what happened. The words are signed, so no link can put others there."""
-        return redirect(link(page, **query, notice=self.core.signer.sign(NOTICE, tone, words)))
+        """Go to a page that says what happened. The words are sealed, so no link can put others there."""
+        return redirect(link(page, **query, notice=self.core.signer.seal(NOTICE, tone, words)))
 
 
 Handler = Callable[[Visit], Awaitable[web.Response]]
