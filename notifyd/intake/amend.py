@@ -98,9 +98,8 @@ async def fix(core: Core, delivery_id: str, change: Fix) -> None:
         entry = template_for(core, notification, user, delivery.channel)
         notification.body = dump(body)
         campaign = await campaigns.get(tx, notification.campaign_seq) if notification.campaign_seq else None
-        compose(
-            core, notification, await full_body(tx, notification, campaign), delivery, user, None, entry
-        )  # a trial
+        # A trial, so that a fix which could never be sent is refused now.
+        compose(core, notification, await full_body(tx, notification, campaign), delivery, user, None, entry)
         await notifications.save_body(tx, notification)
         delivery.note(core.clock.now(), "fixed", detail=", ".join(sorted(change.model_fields_set)))
         await deliveries.save(tx, delivery)

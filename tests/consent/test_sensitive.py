@@ -43,9 +43,8 @@ def files_with(shop, *secrets):
     files = [path for path in shop.config.server.data_dir.rglob("*") if path.is_file()]
     # Read by another descriptor of this process, which is safe only because no other process has them open.
     contents = {path.name: path.read_bytes() for path in files}
-    if (
-        shop.config.server.database
-    ):  # there a wipe reaches the rows, and the server's files are its own affair
+    # On PostgreSQL a wipe reaches the rows, and the server's files are its own affair.
+    if shop.config.server.database:
         tables = rows(shop, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
         whole = " UNION ALL ".join(f"SELECT each::text FROM {table} AS each" for (table,) in tables)
         contents["rows"] = repr(rows(shop, whole) + rows(shop, "SELECT data FROM upload_chunks")).encode()

@@ -196,6 +196,5 @@ async def test_the_daemon_needs_nothing_that_the_unit_forbids(tmp_path, executab
     assert set(re.findall(r"^\d+ +(\w+)\(", text, re.MULTILINE)) - permitted <= {"fchown"}
     [families] = setting("notifyd.service", "RestrictAddressFamilies")
     assert set(re.findall(r" socket\((\w+)", text)) <= set(families.split())
-    assert not re.findall(
-        r".*(?:PROT_WRITE\|PROT_EXEC|mprotect\(.*PROT_EXEC).*", text
-    )  # MemoryDenyWriteExecute
+    # What MemoryDenyWriteExecute forbids.
+    assert not re.findall(r".*(?:PROT_WRITE\|PROT_EXEC|mprotect\(.*PROT_EXEC).*", text)
