@@ -3,6 +3,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from tests.clock import JumpingClock
 from tests.harness import SANDBOX, Notifyd
 from tests.servers import postgres as postgres_server
 from tests.servers.smtp import SmtpServer
@@ -76,6 +77,12 @@ def store(request):
     """The [server] keys that choose the store under test."""
     on_postgres = request.config.getoption("store") != "sqlite"
     return {"database": request.getfixturevalue("database_url")} if on_postgres else {}
+
+
+@pytest.fixture
+def clock():
+    """For a test that shares one clock among several parts. A daemon uses it only if it is given it."""
+    return JumpingClock()
 
 
 @pytest.fixture

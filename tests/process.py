@@ -17,12 +17,10 @@ import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.harness import SANDBOX
+
 COMMAND = [str(Path(sys.executable).with_name("notifyd"))]
 KEY = "test-key-0123456789abcdef"
-SANDBOX = {
-    "providers": {"sandbox": {"type": "sandbox"}},
-    "channels": {channel: {"providers": ["sandbox"]} for channel in ("email", "sms", "push")},
-}
 
 
 @dataclass

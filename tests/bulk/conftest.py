@@ -1,25 +1,10 @@
 import pytest
 
 from tests.bulk.helpers import CATEGORIES
-from tests.clock import JumpingClock
-from tests.engine.helpers import Vendor
+from tests.engine.helpers import vendor_fixture
 
-
-@pytest.fixture
-def clock():
-    return JumpingClock()
-
-
-@pytest.fixture
-async def mail(clock):
-    async with Vendor(clock) as vendor:
-        yield vendor
-
-
-@pytest.fixture
-async def sms(clock):
-    async with Vendor(clock) as vendor:
-        yield vendor
+mail = vendor_fixture("mail")
+sms = vendor_fixture("sms")
 
 
 @pytest.fixture

@@ -1,24 +1,9 @@
 import pytest
 
-from tests.clock import JumpingClock
-from tests.engine.helpers import BY_HAND, Vendor
+from tests.engine.helpers import BY_HAND, vendor_fixture
 
-
-@pytest.fixture
-def clock():
-    return JumpingClock()
-
-
-@pytest.fixture
-async def primary(clock):
-    async with Vendor(clock) as vendor:
-        yield vendor
-
-
-@pytest.fixture
-async def secondary(clock):
-    async with Vendor(clock) as vendor:
-        yield vendor
+primary = vendor_fixture("primary")
+secondary = vendor_fixture("secondary")
 
 
 @pytest.fixture

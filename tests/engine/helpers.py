@@ -8,6 +8,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 
+import pytest
+
 from notifyd.units import format_time
 from tests.harness import eventually
 from tests.servers import postgres
@@ -102,6 +104,17 @@ class Vendor(FakeVendor):
             return await (answer or Answer())(raw)
 
         return respond
+
+
+def vendor_fixture(name):
+    """A fixture of this name that runs a Vendor on the test clock."""
+
+    @pytest.fixture(name=name)
+    async def vendor(clock):
+        async with Vendor(clock) as running:
+            yield running
+
+    return vendor
 
 
 def timestamp(text):

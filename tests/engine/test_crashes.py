@@ -9,8 +9,7 @@ from collections import Counter
 import aiohttp
 import pytest
 
-from notifyd.clock import Clock
-from tests.engine.helpers import DOWN, PHONE, Vendor, events, send_many
+from tests.engine.helpers import DOWN, PHONE, events, send_many, vendor_fixture
 from tests.harness import KEY, Notifyd, eventually
 
 CONFIG = """
@@ -68,10 +67,7 @@ class Process(Notifyd):
             await self.process.wait()
 
 
-@pytest.fixture
-async def vendor():
-    async with Vendor(Clock()) as vendor:
-        yield vendor
+vendor = vendor_fixture("vendor")
 
 
 @pytest.fixture

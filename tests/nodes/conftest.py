@@ -3,20 +3,10 @@ import asyncio
 import pytest
 
 from notifyd.store.cluster import Cluster
-from tests.clock import JumpingClock
-from tests.engine.helpers import Vendor
+from tests.engine.helpers import vendor_fixture
 from tests.harness import Notifyd
 
-
-@pytest.fixture
-def clock():
-    return JumpingClock()
-
-
-@pytest.fixture
-async def vendor(clock):
-    async with Vendor(clock) as vendor:
-        yield vendor
+vendor = vendor_fixture("vendor")
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 import pytest
 
-from tests.clock import JumpingClock
-from tests.engine.helpers import NO_CREDIT, REFUSED, Vendor, breaker_is, later
+from tests.engine.helpers import NO_CREDIT, REFUSED, breaker_is, later, vendor_fixture
 from tests.harness import eventually
 from tests.operations.helpers import HOUR, reload, unsubscribe
 from tests.servers.vendor import Answer
@@ -9,10 +8,7 @@ from tests.servers.vendor import Answer
 OPS = "ops@example.com"
 
 
-@pytest.fixture
-async def vendor():
-    async with Vendor(JumpingClock()) as vendor:
-        yield vendor
+vendor = vendor_fixture("vendor")
 
 
 @pytest.fixture
