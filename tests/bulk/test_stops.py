@@ -3,64 +3,41 @@
 import asyncio
 import signal
 import socket
-import sys
 from collections import Counter
 
 import aiohttp
 import pytest
 
 from tests.bulk.helpers import add_list, address, counts, ended, launch, people, recipients, spawn
-from tests.harness import KEY, PUBLIC_URL, Notifyd, eventually
+from tests.harness import KEY, PUBLIC_URL, eventually
+from tests.spawned import Spawned
 
 WORKERS = 4
 
 
-class Process(Notifyd):
-    def __init__(self, folder, vendor):
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            listen = f"127.0.0.1:{free.getsockname()[1]}"
-        self.url, self.path = f"http://{listen}", folder / "notifyd.toml"
-        self.path.write_text(f"""
+@pytest.fixture
+async def notifyd(tmp_path, mail):
+    with socket.socket() as free:  # a command must find the daemon at the same port after a restart
+        free.bind(("127.0.0.1", 0))
+        listen = f"127.0.0.1:{free.getsockname()[1]}"
+    async with Spawned(tmp_path) as daemon:
+        daemon.path.write_text(f"""
             server = {{ listen = "{listen}", public_url = "{PUBLIC_URL}", data_dir = "data" }}
             api_keys = [{{ name = "test", key = "{KEY}", scopes = ["admin"] }}]
-            providers.mail = {{ type = "http", url = "{vendor.url}/send" }}
+            providers.mail = {{ type = "http", url = "{mail.url}/send" }}
             channels.email = {{ providers = ["mail"], workers = {{ low = {WORKERS} }} }}
             categories.marketing = {{}}
             retry.base_delay = "10ms"
         """)
-
-    async def start(self):
-        command = [sys.executable, "-m", "notifyd", "serve", "--config", self.path]
-        quiet = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.DEVNULL)
-        self.process = await asyncio.create_subprocess_exec(*command, **quiet)
-        await eventually(self._answers, "the daemon")
-
-    async def _answers(self):
-        assert self.process.returncode is None
-        try:
-            return (await self.get("/readyz")).status == 200
-        except aiohttp.ClientError:
-            return False
-
-    async def is_closed(self):
-        return not await self._answers()
-
-    async def stop(self, number=signal.SIGKILL):
-        if self.process.returncode is None:
-            self.process.send_signal(number)
-        await self.process.wait()
+        await daemon.start()
+        yield daemon
 
 
-@pytest.fixture
-async def notifyd(tmp_path, mail):
-    daemon = Process(tmp_path, mail)
-    async with aiohttp.ClientSession() as daemon.http:
-        try:
-            await daemon.start()
-            yield daemon
-        finally:
-            await daemon.stop()
+async def is_closed(notifyd):
+    try:
+        return (await notifyd.get("/readyz")).status != 200
+    except aiohttp.ClientError:
+        return True
 
 
 async def test_sigterm_repeats_nothing_and_sigkill_only_the_calls_under_way(notifyd, mail):
@@ -69,7 +46,7 @@ async def test_sigterm_repeats_nothing_and_sigkill_only_the_calls_under_way(noti
     campaign = await launch(notifyd)
     await mail.called(50 + WORKERS)
     stopping = asyncio.create_task(notifyd.stop(signal.SIGTERM))
-    await eventually(notifyd.is_closed)
+    await eventually(lambda: is_closed(notifyd))
     release.set()
     await stopping
     assert notifyd.process.returncode == 0
@@ -81,7 +58,7 @@ async def test_sigterm_repeats_nothing_and_sigkill_only_the_calls_under_way(noti
     await mail.called(before + 50 + WORKERS)
     under_way = {call.sent["to"] for call in mail.calls[-WORKERS:]}
     assert len({call.sent["to"] for call in mail.calls}) == len(mail.calls)
-    await notifyd.stop(signal.SIGKILL)
+    await notifyd.kill()
     release.set()
     await notifyd.start()
 
@@ -102,7 +79,7 @@ async def test_an_import_streams_and_rides_out_a_kill_without_making_anyone_twic
     importing = await spawn(notifyd, "users", "import", "-", "--list", "all")
     importing.stdin.write(b"email,note\n" + rows(0, 2500))
     await eventually(has_members)  # before the input has ended
-    await notifyd.stop(signal.SIGKILL)
+    await notifyd.kill()
     await notifyd.start()
     out, _ = await importing.communicate(rows(2500, 3000))
 

@@ -3,14 +3,13 @@
 import asyncio
 import json
 import signal
-import sys
 from collections import Counter
 
-import aiohttp
 import pytest
 
 from tests.engine.helpers import DOWN, PHONE, events, send_many, vendor_fixture
-from tests.harness import KEY, Notifyd, eventually
+from tests.harness import KEY, eventually
+from tests.spawned import Spawned
 
 CONFIG = """
 [server]
@@ -34,48 +33,18 @@ providers = ["texts"]
 """
 
 
-class Process(Notifyd):
-    """`notifyd serve`, with the same client as a daemon in the test's own loop."""
-
-    def __init__(self, folder, http, vendor):
-        self.folder, self.http, self.vendor = folder, http, vendor
-        self.process = None
-        self.configure()
-
-    def configure(self, mail="", texts=""):
-        text = CONFIG.format(key=KEY, url=self.vendor.url, mail=mail, texts=texts)
-        (self.folder / "notifyd.toml").write_text(text)
-
-    async def spawn(self):
-        self.log = self.folder / "log"
-        with self.log.open("wb") as log:
-            command = (sys.executable, "-m", "notifyd", "serve", "--config", self.folder / "notifyd.toml")
-            self.process = await asyncio.create_subprocess_exec(*command, stdout=log, stderr=log)
-
-    async def start(self):
-        await self.spawn()
-
-        def ready():
-            assert self.process.returncode is None, self.log.read_text()
-            return [line for line in self.log.read_text().split("\n")[:-1] if '"event":"ready"' in line]
-
-        self.url = json.loads((await eventually(ready))[0])["url"]
-
-    async def kill(self):
-        if self.process and self.process.returncode is None:
-            self.process.kill()
-            await self.process.wait()
-
-
 vendor = vendor_fixture("vendor")
+
+
+def configure(notifyd, vendor, mail="", texts=""):
+    notifyd.path.write_text(CONFIG.format(key=KEY, url=vendor.url, mail=mail, texts=texts))
 
 
 @pytest.fixture
 async def notifyd(tmp_path, vendor):
-    async with aiohttp.ClientSession() as http:
-        daemon = Process(tmp_path, http, vendor)
+    async with Spawned(tmp_path) as daemon:
+        configure(daemon, vendor)
         yield daemon
-        await daemon.kill()
 
 
 async def test_whatever_got_a_202_survives_a_kill_and_only_calls_under_way_repeat(notifyd, vendor):
@@ -142,7 +111,7 @@ async def test_a_message_that_kills_the_process_ends_in_dlq_and_its_neighbours_d
 
 
 async def test_a_quota_counts_calls_that_a_kill_cut_off(notifyd, vendor):
-    notifyd.configure(mail='quota = ["3/h"]')
+    configure(notifyd, vendor, mail='quota = ["3/h"]')
     await notifyd.start()
     vendor.hold()
     ids = await send_many(notifyd, 5)
@@ -155,7 +124,7 @@ async def test_a_quota_counts_calls_that_a_kill_cut_off(notifyd, vendor):
 
 
 async def test_a_suspect_waiting_for_its_rate_holds_up_no_other_channel(notifyd, vendor):
-    notifyd.configure(texts='rate = "1/h"')
+    configure(notifyd, vendor, texts='rate = "1/h"')
     await notifyd.start()
     vendor.hold()
     await notifyd.send(PHONE)
