@@ -5,12 +5,33 @@ import io
 import json
 import os
 import pty
+import re
 from contextlib import suppress
 
-from tests.bulk.helpers import add_list, address, all_users, launch, people, run, spawn, user_id
+from tests.bulk.helpers import add_list, address, all_users, ended, launch, people, run, spawn, user_id
 from tests.engine.helpers import HOUR, REFUSED, Answer, later
+from tests.harness import eventually
 
 START = ("campaign", "start", "--template", "news", "--list", "all", "--category", "marketing")
+
+
+class Terminal:
+    """Give `device` to a command as its stream, and read what a person would see."""
+
+    def __enter__(self):
+        self._screen, self.device = pty.openpty()
+        os.set_blocking(self._screen, False)
+        self._shown = b""
+        return self
+
+    def __exit__(self, *_):
+        os.close(self.device)
+        os.close(self._screen)
+
+    def shown(self):
+        with suppress(BlockingIOError):
+            self._shown += os.read(self._screen, 65536)
+        return self._shown.decode(errors="replace")
 
 
 def table(text):
@@ -23,6 +44,23 @@ async def test_a_european_spreadsheet_gives_one_user_however_often_it_is_importe
         ran = await run(notifyd, "users", "import", "-", "--list", "all", stdin=content)
         assert (ran.code, ran.out, ran.err) == (0, f"Imported 1 user into all: {said}.\n", "")
     assert [(user["email"], user["name"]) for user in await all_users(notifyd)] == [("a@example.com", "Zoë")]
+
+
+async def test_an_untidy_file_of_tabs_in_utf_16_gives_the_users_of_a_clean_one(start):
+    notifyd = await start()
+    text = "Customers\r\n\r\nUser ID\tE-Mail\tFull Name\tPlan\r\n07\t a@example.com \tZoë\t007\r\n\t\t\t\r\n"
+    ran = await run(notifyd, "users", "import", "-", stdin=text.encode("utf-16"))
+    assert ran.code == 0 and "the header is in row 3" in ran.err
+    [user] = await all_users(notifyd)
+    assert (user["id"], user["email"], user["name"]) == ("07", "a@example.com", "Zoë")
+    assert user["attributes"] == {"plan": "007"}
+
+
+async def test_an_ambiguous_file_imports_nothing_and_names_the_cause(start):
+    notifyd = await start()
+    ran = await run(notifyd, "users", "import", "-", "--list", "all", stdin=b"id,Phone,Mobile\n1,,\n")
+    assert ran.code == 65 and "both mean phone" in ran.err
+    assert await all_users(notifyd) == [] and (await notifyd.get("lists"))["lists"] == []
 
 
 async def test_bad_phones_are_named_by_row_and_saved_in_a_file_that_imports_once_mended(start, tmp_path):
@@ -60,17 +98,11 @@ async def test_a_row_that_would_spoil_its_request_fails_alone(start):
 async def test_on_a_terminal_a_dry_run_shows_the_columns_and_a_bar_and_changes_nothing(start, tmp_path):
     notifyd, path = await start(), tmp_path / "users.csv"
     path.write_bytes("Mail,Plan\na@example.com,Élite\n".encode("cp1252"))
-    screen, terminal = pty.openpty()
-    process = await spawn(notifyd, "users", "import", path, "--dry-run", "--list", "all", stderr=terminal)
-    out, _ = await process.communicate()
-    os.close(terminal)
-    shown = b""
-    with open(screen, "rb", buffering=0) as file, suppress(OSError):  # noqa: PTH123
-        while chunk := file.read(1000):
-            shown += chunk
-    assert all(
-        text in shown for text in (b"Windows-1252", b"Plan -> user.attributes.plan", b"#] 100% 2 rows")
-    )
+    with Terminal() as terminal:
+        arguments = ("users", "import", path, "--dry-run", "--list", "all")
+        out, _ = await (await spawn(notifyd, *arguments, stderr=terminal.device)).communicate()
+        for text in ("Windows-1252", "Plan -> user.attributes.plan", "#] 100% 2 rows"):
+            await eventually(lambda text=text: text in terminal.shown(), text)
     assert out.startswith(b"Would import 1 user") and await all_users(notifyd) == []
 
 
@@ -161,6 +193,38 @@ async def test_a_campaign_is_tried_watched_exported_and_replayed(bulk, mail):
     assert (await run(notifyd, "campaign", "replay", campaign)).out == "Replayed 2 messages.\n"
     ran = await run(notifyd, "campaign", "watch", campaign)
     assert ran.code == 0 and "3 sent, 1 suppressed" in ran.out
+
+
+async def test_on_a_terminal_a_watch_shows_progress_rate_and_time_left(bulk, mail):
+    notifyd = await bulk()
+    await add_list(notifyd, people(10))
+    release = mail.hold()
+    with Terminal() as terminal:
+        process = await spawn(notifyd, "campaign", "watch", await launch(notifyd), stderr=terminal.device)
+        await eventually(lambda: "0% running, 0 done" in terminal.shown())
+        release.set()
+        release = mail.hold(lambda call: call.sent["to"] >= address(5))
+        await eventually(lambda: re.search(r"50% running, 5 done, [\d,]+/s, \S+ left", terminal.shown()))
+        release.set()
+        out, _ = await process.communicate()
+    assert process.returncode == 0 and b"10 sent" in out
+
+
+async def test_a_campaigns_results_run_no_formula(bulk):
+    notifyd = await bulk()
+    await add_list(notifyd, [{"id": "=1+1", "phone": "+12025550143"}])
+    campaign = await launch(notifyd)
+    await ended(notifyd, campaign)
+    [row] = table((await run(notifyd, "campaign", "export", campaign)).out)
+    assert (row["user_id"], row["phone"], row["status"]) == ("'=1+1", "'+12025550143", "sent")
+
+
+async def test_a_campaign_is_scheduled_once_under_its_key(bulk, clock):
+    notifyd = await bulk()
+    await add_list(notifyd, people(2))
+    arguments = (*START, "-d", "title=Spring", "--at", later(clock, HOUR), "--key", "spring", "--json")
+    first, again = [json.loads((await run(notifyd, *arguments)).out) for _ in range(2)]
+    assert first == again and first["status"] == "scheduled"
 
 
 async def test_a_campaign_is_paused_resumed_and_cancelled(bulk, clock):

@@ -47,9 +47,8 @@ async def test_500_firings_make_one_mail_even_across_a_restart_and_their_statuse
     assert call.subject == "Disk full (+499 more)" and "Disk full (250 times)" in call.sent["body"]
     assert all(f"== Load {n} ==" in call.sent["body"] for n in range(250))
     views = [await notifyd.show(each) for each in (ids[0], ids[-1])]
-    assert [view["status"] for view in views] == ["sent"] * 2 and views[0]["digest_id"] == views[1][
-        "digest_id"
-    ]
+    assert [view["status"] for view in views] == ["sent"] * 2
+    assert views[0]["digest_id"] == views[1]["digest_id"]
 
     await fire(notifyd, raw("Alone"))
     await close_window(notifyd, sent=2)
