@@ -77,7 +77,7 @@ FIELD_NOTES: dict[str, dict[str, str]] = {
     "UserFields": {
         "locale": "Such as `en` or `pt-BR`.",
         "timezone": "An IANA name, such as `Europe/Madrid`. Without one, quiet hours are in UTC.",
-        "attributes": "Templates read them as `user.NAME`.",
+        "attributes": "Templates read them as `user.attributes.NAME`.",
     },
     "QuietHours": {"start": "Such as `22:00`.", "end": "It may be on the next day."},
     "DeviceFields": {

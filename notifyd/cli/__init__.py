@@ -67,8 +67,8 @@ def notifyd() -> None:
       notifyd init             write a config, then: notifyd check; notifyd serve
       df -h | notifyd send --to ops@example.com -s "Disk report"
 
-    Commands other than init, check, serve and restore talk to a running daemon: at NOTIFYD_URL with NOTIFYD_API_KEY, at
-    the `url` in ~/.config/notifyd/client.toml, or on its Unix socket.
+    Commands other than init, check, serve, restore and db talk to a running daemon: at NOTIFYD_URL with
+    NOTIFYD_API_KEY, at the `url` in ~/.config/notifyd/client.toml, or on its Unix socket.
     """
 
 

@@ -15,7 +15,7 @@ from notifyd.vocabulary import CHANNELS
 @click.option("--low", type=int, metavar="N", help="Calls at once for low priority, as campaigns have.")
 @options.json_option
 def workers(channel: str | None, as_json: bool, **typed: int | None) -> None:
-    """Show the worker pools, or resize a channel's until the daemon's next start.
+    """Show the worker pools, or resize a channel's until the next reload or start.
 
     \b
     Examples:
