@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import re
 import shutil
 import socket
+import tomllib
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from cloudevents.core.bindings.http import to_binary_event, to_structured_event
 from cloudevents.core.v1.event import CloudEvent
 
 from tests.engine.helpers import assert_problem
-from tests.harness import KEY, eventually
+from tests.harness import eventually
 
 ROOT = Path(__file__).parents[2]
 ALERTMANAGER = shutil.which("prometheus-alertmanager", path=f"{os.environ['PATH']}:{ROOT / '.tools/bin'}")
@@ -90,15 +92,15 @@ async def test_an_event_that_nobody_would_get_is_told_why(listening):
 async def test_alertmanager_with_the_shipped_config_mails_a_large_group_and_its_end(start, smtp, tmp_path):
     (tmp_path / "templates").mkdir()
     shutil.copy(ROOT / "templates/examples/alertmanager.toml", tmp_path / "templates")
+    (tmp_path / "alertmanager.key").write_text("alertmanager-key\n")
+    manual = (ROOT / "docs/events.md").read_text()
     notifyd = await start(
         server={"templates_dir": "templates"},
         providers={"relay": smtp.settings()},
-        categories={"server_alert": {"required": True}},
-        events=[{"type": "alertmanager", "template": "alertmanager", "to": ["ops@example.com"]}],
+        **tomllib.loads(re.search(r"## Alertmanager.*?```toml(.*?)```", manual, re.S)[1]),
     )
-    (tmp_path / "key").write_text(KEY + "\n")
     config = (ROOT / "conf/alertmanager.yml").read_text().replace("http://127.0.0.1:8470", notifyd.url)
-    config = config.replace("/etc/prometheus/notifyd.key", str(tmp_path / "key"))
+    config = config.replace("/etc/prometheus/notifyd.key", str(tmp_path / "alertmanager.key"))
     (tmp_path / "am.yml").write_text(config.replace(": 30s", ": 500ms").replace(": 5m", ": 500ms"))
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
