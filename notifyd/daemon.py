@@ -116,9 +116,8 @@ def serve(config: Config, on_ready: Callable[[Daemon], None] | None = None, role
     logs.configure(config.server.log_level)
     # A thread that parses or syncs must hand the interpreter back soon, and get it back as soon.
     sys.setswitchinterval(0.001)
-    with suppress(
-        ValueError, OSError
-    ):  # the usual soft limit of 1,024 files is soon reached by idle connections
+    # The usual soft limit of 1,024 files is soon reached by idle connections.
+    with suppress(ValueError, OSError):
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
@@ -135,9 +134,8 @@ async def _serve(config: Config, on_ready: Callable[[Daemon], None] | None, role
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     async with running(config, Clock(), role=role) as daemon:
         gc.freeze()  # what the start built lives for good, and need not be scanned again
-        gc.set_threshold(
-            20_000
-        )  # messages under way are freed by counting; looking for cycles among them is waste
+        # Messages under way are freed by counting, so looking for cycles among them is waste.
+        gc.set_threshold(20_000)
         log.info(
             "ready",
             version=__version__,

@@ -47,8 +47,6 @@ class Signer:
         except (ValueError, TypeError):
             return None
 
-    sign, verify = seal, unseal  # the names that core/links.py uses for an acknowledgement
-
     def _cipher(self, nonce: bytes, text: bytes) -> bytes:
         stream = hashlib.shake_256(self._cipher_key + nonce).digest(len(text))
         return (int.from_bytes(text) ^ int.from_bytes(stream)).to_bytes(len(text))

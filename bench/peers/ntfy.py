@@ -24,9 +24,8 @@ class Ntfy:
 def ntfy(speed: str = "fast") -> Iterator[Ntfy]:
     with scratch() as folder:
         port, disk = free_port(), Disk(speed, folder)
-        (folder / "server.yml").write_text(
-            "{}\n"
-        )  # in place of the machine's own, which may name an upstream
+        # In place of the machine's own, which may name an upstream.
+        (folder / "server.yml").write_text("{}\n")
         command = [
             *(tool("ntfy/bin/ntfy"), "serve", "--config", "server.yml", "--listen-http", f"127.0.0.1:{port}"),
             # In the name, these reach every connection of its pool. A start-up query reaches only one.

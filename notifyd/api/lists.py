@@ -11,6 +11,7 @@ from notifyd.config.schema import Name
 from notifyd.errors import Refusal
 from notifyd.fields import Strict
 from notifyd.intake import imports
+from notifyd.intake.lists import delete_with_members, require_lists
 from notifyd.intake.request import MB, Key
 from notifyd.intake.users import require_user
 from notifyd.store import Transaction, campaigns, lists
@@ -50,7 +51,7 @@ async def create_list(call: Call, name: str) -> UserList:
 @routes("GET", "/lists/{name}", "users", "read")
 async def get_list(call: Call, name: str) -> UserList:
     """A list's number of members. GET /users?list= gives the members."""
-    return (await imports.require_lists(call.core.db.lookups, [name]))[0]
+    return (await require_lists(call.core.db.lookups, [name]))[0]
 
 
 @routes("DELETE", "/lists/{name}", "users")
@@ -61,7 +62,7 @@ async def delete_list(call: Call, name: str) -> None:
             raise Refusal(
                 "conflict", f"campaign {campaign.id} still needs this list; let it finish, or cancel it"
             )
-    await imports.delete_list(call.core, name)
+    await delete_with_members(call.core, name)
 
 
 class Members(Strict):
@@ -74,7 +75,7 @@ async def change_members(call: Call, name: str, body: Members) -> UserList:
     """Add and remove users, by id."""
 
     async def store(tx: Transaction) -> None:
-        await imports.require_lists(tx, [name])
+        await require_lists(tx, [name])
         for user_id in body.add:
             await require_user(tx, user_id)
             await lists.add_member(tx, name, user_id)

@@ -76,7 +76,7 @@ async def _export(call: Call, people: list[User], addresses: list[str]) -> Expor
         while cursor is not None:
             page, cursor = await search.find_notifications(db, wanted, cursor, 100)
             for digest in [each for each in page if each.send_at and not each.user_id]:
-                page += await notifications.where(db, "digest_seq = ?", (digest.seq,))
+                page += await notifications.in_digest(db, digest.seq)
             found = await search.deliveries_of(db, page)
             for each in page:
                 if is_theirs(each.user_id):

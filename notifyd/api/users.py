@@ -9,7 +9,7 @@ from notifyd.errors import invalid
 from notifyd.fields import Strict
 from notifyd.intake import devices
 from notifyd.intake import users as people
-from notifyd.intake.imports import require_lists
+from notifyd.intake.lists import require_lists
 from notifyd.intake.request import Key, UserId
 from notifyd.model import Device, User, load
 from notifyd.store import lists, users

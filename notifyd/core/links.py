@@ -44,11 +44,11 @@ def read_recipient(core: Core, token: str) -> Recipient | None:
 
 def ack_url(core: Core, delivery_id: str) -> str | None:
     base = core.config.server.public_url
-    return base and f"{base}/u/{core.signer.sign('ack', delivery_id)}/ack"
+    return base and f"{base}/u/{core.signer.seal('ack', delivery_id)}/ack"
 
 
 def read_ack(core: Core, token: str) -> str | None:
-    parts = core.signer.verify("ack", token)
+    parts = core.signer.unseal("ack", token)
     return parts[0] if parts else None
 
 

@@ -36,9 +36,8 @@ class Dispatcher:
         self._clock_steps = ClockSteps(core, self._clock_stepped_back)
         self._retiring: set[asyncio.Task[None]] = set()
         self._started_at = core.clock.now()
-        self.watchers: list[Callable[[], None]] = [
-            self._upkeep.providers_changed
-        ]  # told of breakers and pauses
+        # They are told of breakers and pauses.
+        self.watchers: list[Callable[[], None]] = [self._upkeep.providers_changed]
 
     async def start(self) -> None:
         core = self._core

@@ -12,7 +12,7 @@ from notifyd.core.compose import render
 from notifyd.errors import Refusal, invalid
 from notifyd.fields import Strict, Time
 from notifyd.intake.accept import hash_fields
-from notifyd.intake.imports import require_lists
+from notifyd.intake.lists import require_lists
 from notifyd.intake.plan import Order, read_order
 from notifyd.intake.request import Key, Line, SendRequest, check_data
 from notifyd.model import Campaign, CampaignState, Notification, User, dump, load, new_id

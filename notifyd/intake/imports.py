@@ -1,4 +1,4 @@
-"""Importing users in bulk, and the lists that they join."""
+"""Importing users in bulk."""
 
 import asyncio
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ from pydantic import Field, StrictBool, ValidationError, model_validator
 
 from notifyd.config.schema import Name
 from notifyd.core import Core, consent
-from notifyd.errors import Refusal, suggest
+from notifyd.errors import Refusal
 from notifyd.fields import Email, Strict, explain
 from notifyd.intake.plan import require_category
 from notifyd.intake.request import Key, Line, Locale, UserId, check_data
@@ -184,27 +184,3 @@ def _night_of(user: User) -> tuple[str | None, ...]:
 
 def _addresses(core: Core, user: User) -> list[bytes]:
     return [core.signer.address_subject(address) for address in (user.email, user.phone) if address]
-
-
-async def require_lists(db: Reader, names: list[str]) -> list[lists.UserList]:
-    known = {each.name: each for each in await lists.every(db)}
-    for name in names:
-        if name not in known:
-            raise Refusal("not_found", f"there is no list {name!r}{suggest(name, known)}", field="list")
-    return [known[name] for name in names]
-
-
-async def delete_list(core: Core, name: str) -> None:
-    """The users stay."""
-
-    async def delete_some(tx: Transaction) -> bool:
-        await require_lists(tx, [name])
-        members = await lists.members(tx, name, "", 5 * ROWS_PER_STEP)
-        for user_id in members:
-            await lists.remove_member(tx, name, user_id)
-        if not members:
-            await lists.delete(tx, name)
-        return not members
-
-    while not await core.db.write(delete_some, Rank.BULK):
-        pass

@@ -43,9 +43,7 @@ async def to_address(db: Reader, address: str, limit: int, also: str = "") -> li
     """With the items of any digest among them."""
     sent = "SELECT n.seq FROM deliveries d JOIN notifications n ON n.seq = d.notification_seq WHERE d.address_key = ?"
     found = await where(db, f"seq IN ({sent} {also} LIMIT ?)", (address_key(address), limit))
-    return found + [
-        item for each in found if each.send_at for item in await where(db, "digest_seq = ?", (each.seq,))
-    ]
+    return found + [item for each in found if each.send_at for item in await in_digest(db, each.seq)]
 
 
 async def to_bare_address(db: Reader, address: str, limit: int) -> list[Notification]:
@@ -56,6 +54,10 @@ async def of_campaign(db: Reader, campaign_seq: int, after_seq: int, limit: int)
     return await where(
         db, "campaign_seq = ? AND seq > ? ORDER BY seq LIMIT ?", (campaign_seq, after_seq, limit)
     )
+
+
+async def in_digest(db: Reader, digest_seq: int) -> list[Notification]:
+    return await where(db, "digest_seq = ?", (digest_seq,))
 
 
 async def bodies_in_digest(db: Reader, digest_seq: int) -> list[str]:
