@@ -151,9 +151,8 @@ def hash_fields(core: Core, fields: dict[str, Any]) -> bytes:
     given = {name: value for name, value in fields.items() if value is not None}
     data = given.get("data")
     if data and "content" not in given and _CONTAINERS.isdisjoint(map(type, data.values())):
-        given["data"] = sorted(
-            data.items()
-        )  # the usual case, which is quicker: nothing else has keys to sort
+        # The usual case, and quicker: nothing else has keys to sort.
+        given["data"] = sorted(data.items())
         return core.signer.digest("flat request", sorted(given.items()))
     return core.signer.digest("request", _in_one_spelling(given))
 
