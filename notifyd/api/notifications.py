@@ -60,7 +60,7 @@ def _check_header_key(key: str | None, in_body: str | None) -> str | None:
 @routes("POST", "/notifications", "send", status=202, body_limit=SEND_LIMIT)
 async def send(call: Call, body: SendRequest) -> SendReply:
     """Send a notification."""
-    body = with_header_key(body, call.request.headers.get("Idempotency-Key"))
+    body = with_header_key(body, idempotency_header(call))
     accepted = await accept(call.core, body, call.caller.name)
     if accepted.replayed:
         call.headers = {"Idempotent-Replayed": "true"}
