@@ -51,7 +51,7 @@ providers = ["email"]
 """
 
 
-def smtp_provider(port: int, rate: int | None = None) -> str:
+def smtp_provider(port: int, rate: int | None = None, connections: int | None = None) -> str:
     return f"""
 [providers.relay]
 type = "smtp"
@@ -59,6 +59,7 @@ host = "127.0.0.1"
 port = {port}
 tls = "none"
 from = "Shop <hello@example.com>"
+{f"max_connections = {connections}" if connections else ""}
 {f'rate = "{rate}/s"' if rate else ""}
 """
 

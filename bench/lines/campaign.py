@@ -83,7 +83,10 @@ def time_for_fixed_work() -> float:
 
 
 def whole_campaign(users: int, speed: str, data: Path | None) -> Figures:
-    with smtp_sink() as sink, notifyd(smtp_provider(sink.port), speed, data) as daemon:
+    with (
+        smtp_sink() as sink,
+        notifyd(smtp_provider(sink.port, connections=postfix.SESSIONS), speed, data) as daemon,
+    ):
         figures = import_users(daemon, users)
         before, times, counts = sink.count(), [time.time()], [0]
         fixed_work = [time_for_fixed_work()]

@@ -12,10 +12,12 @@ from bench.rig import Options
 from bench.sinks import nginx
 
 TRIAL_SECONDS = 2
+WORKERS = 100  # the peers get their best settings, and so does notifyd
+UNTUNED = "notifyd with its default 20 workers"
 
 
-def rate(speed: str, seconds: int, data: Path | None = None) -> float:
-    with nginx() as sink, notifyd(http_provider(sink.port), speed, data) as daemon:
+def rate(speed: str, seconds: int, data: Path | None = None, workers: int | None = WORKERS) -> float:
+    with nginx() as sink, notifyd(http_provider(sink.port, workers=workers), speed, data) as daemon:
         daemon.add_users()
         return load.through(daemon.port, sink, "sms", seconds)
 
@@ -31,7 +33,11 @@ def best_workers(peer: queues.Queue, speed: str, seconds: int, report: Report) -
 def run(options: Options, report: Report) -> None:
     seconds = options.seconds
     for speed in options.disks:
-        runs = {"notifyd": partial(rate, speed, seconds), "relay": partial(queues.relay_rate, seconds)}
+        runs = {
+            "notifyd": partial(rate, speed, seconds),
+            UNTUNED: partial(rate, speed, seconds, workers=None),
+            "relay": partial(queues.relay_rate, seconds),
+        }
         for peer in (queues.DRAMATIQ, queues.HUEY):
             workers = best_workers(peer, speed, min(seconds, TRIAL_SECONDS), report)
             runs[peer.name] = partial(queues.rate, peer, workers, speed, seconds)
@@ -42,3 +48,6 @@ def run(options: Options, report: Report) -> None:
         ours = rates["notifyd"]
         report.figure(f"{speed} disk: over {faster}", ratios(ours, rates[faster]), "x", Target(1.5, 2))
         report.figure(f"{speed} disk: over the relay", ratios(ours, rates["relay"]), "x", Target(0.45, 0.6))
+        report.figure(
+            f"{speed} disk: default workers over {faster}", ratios(rates[UNTUNED], rates[faster]), "x"
+        )

@@ -43,7 +43,8 @@ def note_waits(core: Core, delivery: Delivery, now: float) -> None:
 async def retry_at(core: Core, tx: Transaction, delivery: Delivery, reason: str, when: float) -> None:
     """Queue the delivery again, keeping its place in the line."""
     if delivery.reason == CANCEL_ASKED:
-        await end(core, tx, delivery, "cancelled", "cancelled")
+        asked = [details["reason"] for _, event, details in delivery.events() if event == CANCEL_ASKED]
+        await end(core, tx, delivery, "cancelled", asked[-1] if asked else "cancelled")
         return
     delivery.status, delivery.reason, delivery.next_attempt_at = "queued", reason, when
     delivery.note(core.clock.now(), "queued", reason=reason, until=round(when, 3))

@@ -1,4 +1,4 @@
-"""Running totals, changed through `Transaction.count`."""
+"""Running totals, written by `stats.write_totals` from what the jobs of a group have counted."""
 
 from collections.abc import Mapping
 

@@ -1,6 +1,7 @@
 """Lists of notifications and dead letters, a page at a time."""
 
 from dataclasses import dataclass
+from typing import get_args
 
 from notifyd.model import Delivery, Notification
 from notifyd.store import deliveries, notifications
@@ -11,9 +12,10 @@ from notifyd.vocabulary import Status
 SCANNED_PER_PAGE = 20_000
 STRETCH = 500  # and this many in one query
 _NEWEST = 2**62
-_UNSENT = ("dlq", "failed", "expired", "cancelled", "suppressed")
+_GOING_WELL = ("queued", "sending", "sent", "delivered")
+_UNSENT = set(get_args(Status)) - set(_GOING_WELL)
 # Each of these repeats the condition of a partial index.
-_IS_UNSENT = "status <> 'queued' AND status <> 'sending' AND status <> 'sent' AND status <> 'delivered'"
+_IS_UNSENT = " AND ".join(f"status <> '{status}'" for status in _GOING_WELL)
 _IS_UNUSUAL = "(reason IS NOT NULL OR digest_seq IS NOT NULL)"  # it may have no deliveries of its own
 
 

@@ -43,7 +43,7 @@ async def write_totals(tx: Transaction, done: list[Transaction]) -> None:
     _add_up_moves([move for each in done for move in each.moves], counts, by_minute)
     _add_up_results([result for each in done for result in each.results], counts, by_minute)
     await counters.add(tx, counts)
-    await add(tx, by_minute)
+    await _add_to_charts(tx, by_minute)
 
 
 def _add_up_moves(moves: list[Move], counts: Totals[str], by_minute: Totals[float]) -> None:
@@ -73,7 +73,7 @@ def _add_up_results(results: list[CallResult], counts: Totals[str], by_minute: T
                 counts["latency", f"{name} {bucket}"] += times
 
 
-async def add(tx: Transaction, by_minute: Mapping[tuple[float, str], int]) -> None:
+async def _add_to_charts(tx: Transaction, by_minute: Mapping[tuple[float, str], int]) -> None:
     changes: dict[tuple[int, int, str], int] = defaultdict(int)
     for (minute, name), change in by_minute.items():
         if change:

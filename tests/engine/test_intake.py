@@ -1,9 +1,12 @@
 """Accepting: idempotency, duplicates, limits, schedules, cancelling and the choice of channels."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
+from notifyd.intake.accept import hash_fields
+from notifyd.signing import Signer
 from tests.engine.helpers import DOWN, HOUR, PHONE, assert_problem, attachment, later, rows, stored
 
 SHOPS = [{"name": name, "key": f"{name}-key", "scopes": ["send"]} for name in ("shop", "blog")]
@@ -251,3 +254,17 @@ async def test_a_user_can_be_put_back_as_it_was_read_but_not_renamed(start):
     user = (await notifyd.get(f"users/{await notifyd.add_user(name='Ann')}")).json
     assert (await notifyd.put("users/u1", user)).json == user
     assert (await notifyd.put("users/u2", user)).json["field"] == "id"
+
+
+@pytest.mark.parametrize(
+    ("data", "stored"),
+    [
+        ({"b": 1, "a": "x"}, "d2c8e39d0d9ade0f118f14a9814ede11"),
+        ({"b": {"d": 1, "c": 2}, "a": "x"}, "132c3b41701046797b92ccdd097c19c2"),
+    ],
+    ids=["flat", "nested"],
+)
+def test_the_hash_of_a_request_is_part_of_the_stored_format(data, stored):
+    """If it changed, a retry across an upgrade would be told to use a new key, and so be sent twice."""
+    fields = {"user_id": "u1", "template_id": "shipped", "data": data, "idempotency_key": "k", "ttl": None}
+    assert hash_fields(SimpleNamespace(signer=Signer(b"secret")), fields).hex() == stored

@@ -5,6 +5,7 @@ import sqlite3
 import stat
 import subprocess
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -245,3 +246,17 @@ async def test_slow_jobs_leave_their_wave_so_that_urgent_work_gets_a_turn(tmp_pa
         await asyncio.gather(add("urgent", Rank.URGENT), *slow)
         stored = [name for (name,) in await db.lookups.all("SELECT id FROM users ORDER BY rowid")]
     assert len(stored) == 11 and stored.index("urgent") <= 2
+
+
+async def test_bulk_work_gives_way_to_the_steps_of_an_urgent_message_but_is_not_starved(tmp_path):
+    async with open_outbox(tmp_path, JumpingClock()) as outbox:
+        db, ran = outbox.core.db, []
+
+        async def note(name, tx):
+            ran.append(name)
+
+        bulk = db.write(partial(note, "bulk"), Rank.BULK)
+        for _ in range(5):
+            await db.write(partial(note, "urgent"), Rank.URGENT)
+        await bulk
+    assert ran == ["urgent"] * 4 + ["bulk", "urgent"]

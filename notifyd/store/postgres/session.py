@@ -7,13 +7,11 @@ for different recipients advance together: all run to their next statement, and 
 from collections.abc import AsyncIterator, Awaitable, Coroutine, Generator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from notifyd.store.postgres import statements
 from notifyd.store.postgres.connecting import FAULTS, STATEMENT_TIMEOUT, Address, Connection
 from notifyd.store.session import Params, Reader, Row, Transaction
-
-ResultT = TypeVar("ResultT")
 
 
 class Pool(Reader):
@@ -54,13 +52,12 @@ class _Statement:
 class PostgresTransaction(Transaction):
     def __init__(self, connection: Connection, *, is_in_step: bool = False) -> None:
         super().__init__()
-        self.has_written = False
         self._connection = connection
-        self._is_in_step = is_in_step
+        self.is_in_step = is_in_step
 
     async def _run(self, kind: statements.Kind, sql: str, params: Params) -> Any:
         self.has_written |= kind != "rows"
-        if self._is_in_step:
+        if self.is_in_step:
             return await _Statement(kind, sql, params)
         return (await statements.run(self._connection, kind, sql, [params]))[0]
 
@@ -74,23 +71,14 @@ class PostgresTransaction(Transaction):
         return self._run("seq", sql, params)
 
     async def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
-        if self._is_in_step:
+        if self.is_in_step:
             for params in rows:
                 await self.execute(sql, params)
         elif each := [statements.storable(params) for params in rows]:
             await self._connection.executemany(statements.translate(sql), each)
 
-    async def each(self, parts: Iterable[Awaitable[ResultT]]) -> list[ResultT]:
-        if self._is_in_step:
-            return await super().each(parts)
-        self._is_in_step = True
-        try:
-            results = await in_step(self._connection, list(parts))
-        finally:
-            self._is_in_step = False
-        if errors := [result for result in results if isinstance(result, Exception)]:
-            raise errors[0]
-        return results
+    async def _in_step(self, parts: Sequence[Awaitable[Any]]) -> list[Any]:
+        return await in_step(self._connection, parts)
 
 
 async def in_step(connection: Connection, parts: Sequence[Awaitable[Any]]) -> list[Any]:

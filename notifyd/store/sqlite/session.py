@@ -9,7 +9,7 @@ from typing import Any
 
 import aiosqlite
 
-from notifyd.store.session import Params, Reader, ResultT, Row, Transaction
+from notifyd.store.session import Params, Reader, Row, Transaction
 
 # For anything but a number or a string, sqlite3 searches for an adapter, and a miss costs two exceptions.
 sqlite3.register_adapter(NoneType, {None: None}.get)
@@ -43,32 +43,30 @@ class _Pause:
     __await__: Any = (None,).__iter__
 
 
-class _NoPause:
-    __await__: Any = ().__iter__
-
-
-_PAUSE, _NO_PAUSE = _Pause(), _NoPause()
+_PAUSE = _Pause()
 
 
 class SqliteTransaction(Transaction):
-    has_written = False
-
     def __init__(self, connection: sqlite3.Connection, is_in_step: bool = False) -> None:
         Transaction.__init__(self)
         self.connection = connection
-        self._pause = _PAUSE if is_in_step else _NO_PAUSE
+        self.is_in_step = is_in_step
 
     async def all(self, sql: str, params: Params = ()) -> list[Row]:
-        await self._pause
+        if self.is_in_step:
+            await _PAUSE
         rows = self.connection.execute(sql, params).fetchall()
-        await self._pause
+        if self.is_in_step:
+            await _PAUSE
         return rows
 
     async def execute(self, sql: str, params: Params = ()) -> int:
         self.has_written = True
-        await self._pause
+        if self.is_in_step:
+            await _PAUSE
         changed = self.connection.execute(sql, params).rowcount
-        await self._pause
+        if self.is_in_step:
+            await _PAUSE
         return changed
 
     async def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
@@ -77,22 +75,15 @@ class SqliteTransaction(Transaction):
 
     async def insert(self, sql: str, params: Params) -> int:
         self.has_written = True
-        await self._pause
+        if self.is_in_step:
+            await _PAUSE
         seq = self.connection.execute(sql, params).lastrowid
-        await self._pause
+        if self.is_in_step:
+            await _PAUSE
         return seq or 0
 
-    async def each(self, parts: Iterable[Awaitable[ResultT]]) -> list[ResultT]:
-        if self._pause is _PAUSE:
-            return await super().each(parts)
-        self._pause = _PAUSE
-        try:
-            results = in_step(list(parts))
-        finally:
-            self._pause = _NO_PAUSE
-        if errors := [result for result in results if isinstance(result, Exception)]:
-            raise errors[0]
-        return results
+    async def _in_step(self, parts: Sequence[Awaitable[Any]]) -> list[Any]:
+        return in_step(parts)
 
 
 def in_step(parts: Sequence[Awaitable[Any]], give_up_at: float = math.inf) -> list[Any]:

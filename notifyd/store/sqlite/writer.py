@@ -8,13 +8,16 @@ from contextlib import suppress
 
 from notifyd.store.sqlite.session import SqliteTransaction, TooSlow, in_step, is_fatal
 from notifyd.store.sqlite.sync_thread import SyncThread
-from notifyd.store.writer import Job, Writer
+from notifyd.store.writer import Job, Rank, Writer
 
 GROUP_SECONDS = 0.015  # a group's statements hold the event loop, so it stops taking jobs after this long
 MOST_IN_STEP = 32
 LONGEST_WAVE = (
     0.03  # jobs in step end together, so a few heavy ones would hold the loop for the sum of their times
 )
+# An urgent message takes three commits. Bulk work stays out of them, and waits a moment between them.
+BULK_GOES_EVERY = 4  # groups, however much is urgent
+NEXT_STEP_WITHIN = 0.002
 LOCK_PATIENCE = 3.0  # another program, such as the sqlite3 shell, may hold the write lock
 REBUILT_UP_TO_PAGES = 512  # 2 MB: a rebuild holds up all writing, for up to a tenth of a second a megabyte
 WIPE_INTERVAL = 0.5  # the log is emptied at most this often
@@ -24,7 +27,7 @@ class SqliteWriter(Writer):
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._thread = SyncThread()
-        self._to_run_alone = 0  # the next jobs, after they have failed to run in step
+        self._turns_given_up = 0  # by bulk work, in a row
         self._wipe_due = True  # the last run may have ended between a wipe and its checkpoint
         self._wiped_at = -WIPE_INTERVAL
         super().__init__()
@@ -55,6 +58,8 @@ class SqliteWriter(Writer):
         for job in group:
             self._wipe_due |= bool(job.transaction and job.transaction.wiped)
             self._answer(job)
+        if self._turns_given_up:
+            await asyncio.sleep(NEXT_STEP_WITHIN)
 
     async def _begin(self) -> None:
         give_up = time.monotonic() + LOCK_PATIENCE
@@ -69,16 +74,18 @@ class SqliteWriter(Writer):
 
     async def _run_jobs(self, group: list[Job]) -> None:
         deadline = time.monotonic() + GROUP_SECONDS
-        for waiting in self._waiting:
+        both_wait = self._waiting[Rank.URGENT] and self._waiting[Rank.BULK]
+        self._turns_given_up = (self._turns_given_up + 1) % BULK_GOES_EVERY if both_wait else 0
+        for waiting in self._waiting[: Rank.BULK] if self._turns_given_up else self._waiting:
             while waiting:  # at least one job of each rank, so that none starves
-                group += (wave := _take_wave(waiting, 1 if self._to_run_alone else MOST_IN_STEP))
+                group += (wave := _take_wave(waiting))
                 if len(wave) == 1:
-                    self._to_run_alone = max(self._to_run_alone - 1, 0)
                     await self._run_alone(wave[0])
                 elif not self._run_in_step(wave):
                     del group[-len(wave) :]
-                    waiting.extendleft(reversed(wave))
-                    self._to_run_alone = len(wave)
+                    for job in reversed(wave):
+                        job.recipients = None  # so that it runs alone
+                        waiting.appendleft(job)
                     continue
                 if time.monotonic() > deadline:
                     break
@@ -140,12 +147,12 @@ class SqliteWriter(Writer):
         return WIPE_INTERVAL if self._wipe_due else None
 
 
-def _take_wave(waiting: deque[Job], most: int) -> list[Job]:
+def _take_wave(waiting: deque[Job]) -> list[Job]:
     """The next jobs, for as long as each names its recipients and no two share one."""
     wave = [waiting.popleft()]
     if wave[0].recipients is not None:
         taken = set(wave[0].recipients)
-        while waiting and len(wave) < most:
+        while waiting and len(wave) < MOST_IN_STEP:
             recipients = waiting[0].recipients
             if recipients is None or not taken.isdisjoint(recipients):
                 break
