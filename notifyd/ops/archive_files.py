@@ -2,8 +2,8 @@
 
 import gzip
 import zlib
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ _DELIVERY_FIELDS = (
     "provider_ref",
     "last_error",
 )
+Progress = list[tuple[str, int]]  # each delivery's status and number of events
 
 
 def record_of(signer: Signer, notification: Notification, deliveries: list[Delivery]) -> dict[str, Any]:
@@ -85,13 +86,33 @@ def write(path: Path, records: list[dict[str, Any]]) -> None:
 
 def read(path: Path, mentioning: Collection[str] = ()) -> list[dict[str, Any]]:
     """Nothing if the file has gone, or is seen not to mention any of these. Raises Refusal if it is damaged."""
-    try:
+    with _reading(path):
         text = gzip.decompress(path.read_bytes())
         if 0 < len(mentioning) <= 20 and not any(subject.encode() in text for subject in mentioning):
             return []
         return [from_json(line) for line in text.splitlines()]
-    except FileNotFoundError:
-        return []
+    return []
+
+
+def progress_of(deliveries: list[Delivery]) -> Progress:
+    return [(delivery.status, len(delivery.events())) for delivery in deliveries]
+
+
+def read_progress(path: Path) -> list[tuple[str, Progress]]:
+    """Like `read`, but it holds one record at a time, and keeps only its id and progress."""
+    with _reading(path), gzip.open(path) as lines:
+        return [
+            (record["notification_id"], [(d["status"], len(d["history"])) for d in record["deliveries"]])
+            for record in map(from_json, lines)
+        ]
+    return []
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        with suppress(FileNotFoundError):
+            yield
     except (gzip.BadGzipFile, zlib.error, EOFError, ValueError):
         log.error("an archive file is damaged, and is left as it is", file=str(path))
         raise Refusal("internal_error", f"{path} is damaged; move it out of the archive") from None

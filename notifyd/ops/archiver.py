@@ -17,7 +17,6 @@ from notifyd.model import Delivery, Notification
 from notifyd.ops import archive_files
 from notifyd.store import (
     Rank,
-    Reader,
     Transaction,
     deliveries,
     erasures,
@@ -146,13 +145,13 @@ class Archiver:
             self._scrubbed.set()
         return True
 
-    async def _is_ripe(self, db: Reader, notification: Notification, found: list[Delivery]) -> bool:
+    async def _is_ripe(self, notification: Notification, found: list[Delivery]) -> bool:
         """Ended, and untouched for as long as `retention`. A digest waits for its items to go first."""
         cutoff = self._core.clock.now() - self._core.config.server.retention
         if any(delivery.status in OPEN or delivery.changed_at > cutoff for delivery in found):
             return False
         return notification.created_at <= cutoff and not (
-            notification.send_at and await retention.has_items(db, notification.seq)
+            notification.send_at and await retention.has_items(self._core.db.lookups, notification.seq)
         )
 
     async def _archive_one_file(self, after_seq: int) -> int | None:
@@ -167,7 +166,7 @@ class Archiver:
             found, is_end = await search.deliveries_of(db, page), len(page) < PER_READ
             for notification in page:
                 after_seq = notification.seq
-                if await self._is_ripe(core.db.lookups, notification, found[notification.seq]):
+                if await self._is_ripe(notification, found[notification.seq]):
                     records.append(
                         archive_files.record_of(core.signer, notification, found[notification.seq])
                     )
@@ -177,27 +176,27 @@ class Archiver:
             name = archive_files.name_for(last)
             await core.db.write(partial(state.put, name=IN_PROGRESS, value=name), Rank.BULK)
             await asyncio.to_thread(archive_files.write, core.config.server.archive_path / name, records)
+            count = len(records)
+            records.clear()  # the removal is slow, and needs none of them
             await self._remove_archived(name)
-            log.info("archived", notifications=len(records), file=name)
+            log.info("archived", notifications=count, file=name)
         return None if is_end else after_seq
 
     async def _remove_archived(self, name: str) -> None:
         core, path = self._core, self._core.config.server.archive_path / name
 
-        async def remove(records: list[dict[str, Any]], tx: Transaction) -> None:
-            for record in records:
-                if notification := await notifications.by_id(tx, record["notification_id"]):
+        async def remove(batch: list[tuple[str, archive_files.Progress]], tx: Transaction) -> None:
+            for notification_id, archived in batch:
+                if notification := await notifications.by_id(tx, notification_id):
                     found = await deliveries.of_notification(tx, notification.deliveries_seq)
-                    # It may have been replayed meanwhile. Its history says so; a clock that was set back would not.
-                    archived = [len(delivery["history"]) for delivery in record["deliveries"]]
-                    unchanged = [len(delivery.events()) for delivery in found] == archived
-                    if unchanged or await self._is_ripe(tx, notification, found):
+                    # One that was replayed meanwhile stays. Its age would not tell: the clock may be set back.
+                    if archive_files.progress_of(found) == archived:
                         await outbox.discard_attachments(core, tx, notification)
                         await retention.remove(tx, notification, [] if notification.digest_seq else found)
 
         written = []
         with suppress(Refusal):  # the rows of a damaged file stay, and are archived anew
-            written = await asyncio.to_thread(archive_files.read, path)
+            written = await asyncio.to_thread(archive_files.read_progress, path)
         for start in range(0, len(written), PER_REMOVAL):
             await core.db.write(partial(remove, written[start : start + PER_REMOVAL]), Rank.BULK)
         await core.db.write(partial(state.put, name=IN_PROGRESS, value=None), Rank.BULK)

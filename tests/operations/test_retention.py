@@ -101,6 +101,8 @@ async def test_no_table_grows_under_steady_traffic(start, data):
             await notifyd.wait_for_counts(sent=22, dlq=1)
             tables = [name for (name,) in query(path, "SELECT name FROM sqlite_master WHERE type = 'table'")]
             sizes.append({name: query(path, f"SELECT count(*) FROM {name}")[0][0] for name in tables})
+            # A latency bucket gets its row when a message first takes that long, and there are only so many.
+            sizes[-1]["counters"] -= len(query(path, "SELECT 1 FROM counters WHERE scope = 'latency'"))
             sizes[-1]["pages"] = query(path, "PRAGMA page_count")[0][0]
             notifyd.clock.advance(45 * DAY)
             await notifyd.run_clock_until(is_empty, HOUR)
@@ -163,22 +165,63 @@ async def test_a_kill_in_the_middle_of_archiving_loses_and_doubles_nothing(start
     assert not list((data / "archive").glob(".*"))
 
 
-async def test_a_clock_set_back_after_a_file_is_written_leaves_no_row_to_be_archived_twice(
-    start, monkeypatch
-):
-    notifyd = await start(server={"retention": "1d"})
-    sent = await notifyd.send("a@example.com")
-    await notifyd.wait_for(sent, "sent")
+def before_the_first_removal(monkeypatch, meddle):
+    """Between the writing of a file and the removal of its rows."""
     remove_archived = Archiver._remove_archived
 
-    async def set_back_first(self, name):
-        notifyd.clock.advance(-2 * 86400)
-        await notifyd.clock.catch_up()
+    async def meddled(self, name):
+        monkeypatch.setattr(Archiver, "_remove_archived", remove_archived)
+        await meddle()
         await remove_archived(self, name)
 
-    async def has_gone():
-        return (await notifyd.get(f"notifications/{sent}")).status == 404
+    monkeypatch.setattr(Archiver, "_remove_archived", meddled)
 
-    monkeypatch.setattr(Archiver, "_remove_archived", set_back_first)
-    notifyd.clock.advance(2 * 86400)
+
+async def wait_until_gone(notifyd, notification_id):
+    async def has_gone():
+        return (await notifyd.get(f"notifications/{notification_id}")).status == 404
+
     await eventually(has_gone)
+
+
+@pytest.mark.parametrize("category", ["general", "summary"])
+async def test_a_clock_set_back_after_a_file_is_written_leaves_no_row_to_be_archived_twice(
+    start, monkeypatch, category
+):
+    notifyd = await start(server={"retention": "1d"}, categories={"summary": {"digest": "1m"}})
+    sent = await notifyd.send("a@example.com", category=category)
+    notifyd.clock.advance(61)
+    await notifyd.wait_for(sent, "sent")
+
+    async def set_back():
+        notifyd.clock.advance(-2 * DAY)
+        await notifyd.clock.catch_up()
+
+    before_the_first_removal(monkeypatch, set_back)
+    notifyd.clock.advance(2 * DAY)
+    await wait_until_gone(notifyd, sent)
+
+
+async def test_a_replay_after_a_file_is_written_reaches_the_archive_too(start, data, monkeypatch):
+    async with Vendor(JumpingClock()) as vendor:
+        vendor.rule = lambda call: REFUSED
+        notifyd = await start(
+            clock=vendor.clock,
+            server={"retention": "1d"},
+            providers={"vendor": vendor.settings()},
+            channels={"email": {"providers": ["vendor"]}},
+        )
+        refused = await notifyd.send("a@example.com")
+        await notifyd.wait_for(refused, "dlq")
+
+        async def replay_and_age():
+            vendor.rule = lambda call: None
+            await notifyd.post("dlq/replay", {"all": True})
+            await notifyd.wait_for(refused, "sent")
+            notifyd.clock.advance(2 * DAY)
+
+        before_the_first_removal(monkeypatch, replay_and_age)
+        notifyd.clock.advance(2 * DAY)
+        await wait_until_gone(notifyd, refused)
+
+    assert sorted(record["status"] for record in archived(data / "archive")) == ["dlq", "sent"]
