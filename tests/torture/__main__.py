@@ -8,6 +8,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -17,12 +18,14 @@ from tests.torture import machine
 from tests.torture.checker.verdict import PROMISES, judge
 from tests.torture.cluster import Abort
 from tests.torture.ledger import Ledger
-from tests.torture.plan import EXTRAS, ONLY_ON_SQLITE, Plan
-from tests.torture.rig import Rig
+from tests.torture.plan import EXTRAS, GO_WITH_BRISK, ONLY_ON_SQLITE, Plan
+from tests.torture.rig import Rig, timed
 from tests.torture.sabotage import SABOTAGES
 
 USUAL_SECONDS = 18
 GENTLE_PACE = 50  # where each notification costs the machine twice as much
+BRISK_PACE = 1000
+MOST_ROUNDS = 5
 SECONDS_UP_PER_KILL = 3.4  # on average, since every third signal is a clean stop
 
 
@@ -36,17 +39,25 @@ def parse_arguments():
     for name, words in EXTRAS.items():
         parser.add_argument(f"--{name}", dest="extras", action="append_const", const=name, help=words)
     parser.add_argument("--everything", action="store_true", help="all of those that can go together")
+    parser.add_argument("--brisk", action="store_true", help="reach --kills and --notifications much sooner")
     parser.add_argument("--break", dest="sabotage", choices=[*SABOTAGES, "all"], help="see a sabotage caught")
     parser.add_argument("--keep", action="store_true", help="keep the folder of a run that passes too")
     parser.add_argument("--check", type=Path, metavar="FOLDER", help="only check a kept folder again")
     asked = parser.parse_args()
     if asked.nodes > 1 and (refused := [name for name in asked.extras or () if name in ONLY_ON_SQLITE]):
         parser.error(f"--{refused[0]} is for one node on SQLite")
+    if asked.brisk and (asked.nodes > 1 or asked.sabotage or set(asked.extras or ()) - set(GO_WITH_BRISK)):
+        parser.error(
+            f"--brisk is for one node, without --break, and with only --{', --'.join(GO_WITH_BRISK)}"
+        )
+    if asked.brisk and not (asked.kills and asked.notifications):
+        parser.error("--brisk needs --kills and --notifications")
     return asked
 
 
 def choose_extras(asked):
     possible = [name for name in EXTRAS if asked.nodes == 1 or name not in ONLY_ON_SQLITE]
+    possible = GO_WITH_BRISK if asked.brisk else possible
     wanted = possible if asked.everything else asked.extras or []
     if "full-disk" in wanted:
         machine.enter_own_mount_namespace()
@@ -70,7 +81,8 @@ def make_plan(asked):
         seconds=seconds,
         kills=kills,
         notifications=notifications,
-        pace=pace if asked.notifications else least.pace,
+        pace=BRISK_PACE if asked.brisk else pace if asked.notifications else least.pace,
+        is_brisk=asked.brisk,
     )
 
 
@@ -78,10 +90,13 @@ def torture(plan):
     """The verdict, or None if the run broke off; and the run's folder."""
     folder, verdict = Path(tempfile.mkdtemp(prefix="notifyd-torture-")), None
     is_interrupted = False
+    print(f"  in {folder}", flush=True)
     with closing(Ledger(folder / "ledger.db")) as ledger:
         try:
             asyncio.run(Rig(plan, folder, ledger).run())
-            verdict = judge(ledger)
+            ledger.db.commit()  # so that --check can take over, whatever becomes of this process
+            with timed("check"):
+                verdict = judge(ledger)
         except* Abort as aborts:
             print(f"the run broke off: {aborts.exceptions[0]}")
         except* KeyboardInterrupt:
@@ -100,10 +115,25 @@ def conclude(has_passed, folder, keep):
 
 
 def run_plain(plan, keep):
-    verdict, folder = torture(plan)
-    if verdict:
+    """Timing decides what a round puts to the test, so short ones follow until all has been. Each is judged in full."""
+    seen = Counter()
+    for number in range(1, MOST_ROUNDS + 1):
+        verdict, folder = torture(plan)
+        if not verdict:
+            return conclude(False, folder, keep)
+        verdict.seen.update(seen)
         print(verdict.summary())
-    return conclude(bool(verdict and verdict.has_passed), folder, keep)
+        if verdict.broken or not verdict.untested or number == MOST_ROUNDS:
+            break
+        conclude(True, folder, keep)
+        print(f"so round {number + 1} of at most {MOST_ROUNDS} follows", flush=True)
+        seen, plan = verdict.seen, next_round(plan)
+    return conclude(verdict.has_passed, folder, keep)
+
+
+def next_round(plan):
+    pace = GENTLE_PACE if plan.pace == GENTLE_PACE else Plan.pace
+    return Plan(plan.seed + 1, USUAL_SECONDS, pace=pace, nodes=plan.nodes, extras=plan.extras)
 
 
 def run_sabotaged(plan, keep):
@@ -123,6 +153,9 @@ def main():
         verdict = judge(Ledger(asked.check / "ledger.db"))
         print(verdict.summary())
         return verdict.has_passed
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a shell's background job starts with it ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # so the daemon is ended too
     plan = make_plan(asked)
     if plan.nodes > 1 and not postgres.programs():

@@ -10,7 +10,9 @@ from tests.torture.ledger import Cancel, OptOut, Request
 from tests.torture.plan import FALLBACK, OPTIONAL, REQUIRED
 
 MOST_AT_ONCE = 64
+BATCH, BRISK_BATCHES = 50, 24  # its size, and how many are in the deck of a brisk run
 BACKLOG_SECONDS = 8  # callers hold off while more than this much of their traffic waits
+MOST_BACKLOG = 3200
 
 
 @dataclass
@@ -46,16 +48,19 @@ class Callers:
         self._spawn = spawn
         self._keys = itertools.count(1)
         self._flood_channels = itertools.cycle(["push", "push", "email"])
+        self._batch_turn = asyncio.Lock()
         self.users = []
+        phones = min(max(plan.pace // 10, 10), 100)  # each line goes one at a time, so more pace needs more
         self._strangers = [
-            Person(None, {"email": [f"stranger{number}@example.com"]}) for number in range(20)
-        ] + [Person(None, {"sms": [_phone(number)]}) for number in range(10)]
+            Person(None, {"email": [f"stranger{number}@example.com"]}) for number in range(2 * phones)
+        ] + [Person(None, {"sms": [_phone(number)]}) for number in range(phones)]
 
     async def sign_up(self):
         kinds = itertools.cycle([["fcm"], ["apns"], ["fcm", "apns"]])
         for _ in range(0, max(2 * self._plan.pace, 200), 50):
             numbers = range(len(self.users), len(self.users) + 50)
             self.users += await asyncio.gather(*(self._add_user(n, next(kinds)) for n in numbers))
+        self._with_one_device = [user for user in self.users if len(user.addresses["push"]) == 1]
         self._bystander = await self._add_user(len(self.users), ["fcm", "apns"])
 
     async def _add_user(self, number, platforms):
@@ -79,10 +84,11 @@ class Callers:
             if extra in self._plan.extras
             for _ in range(share)
         ]
+        deck += [(Callers.batch, BATCH)] * (BRISK_BATCHES if self._plan.is_brisk else 0)
         next_at = time.time()
         while True:
             choose.shuffle(deck)
-            while await self._cluster.backlog() > BACKLOG_SECONDS * self._plan.pace:
+            while await self._cluster.backlog() > min(BACKLOG_SECONDS * self._plan.pace, MOST_BACKLOG):
                 await asyncio.sleep(0.2)
             for act, size in deck:
                 await room.acquire()
@@ -97,14 +103,16 @@ class Callers:
         draft = self._draft(self._plan.random("trickle"), self._bystander, ["email", "sms", "push"], "normal")
         await self._send(draft)
 
-    def _draft(self, choose, person, channels=None, priority=None, category=None, fate="plain", **times):
+    def _draft(
+        self, choose, person, channels=None, priority=None, category=None, fate="plain", raw=False, **times
+    ):
         key = next(self._keys)
         usable = [name for name in ("email", "email", "push", "push", "sms") if name in person.addresses]
         channels = channels or sorted(set(choose.choices(usable, k=choose.choice([1, 1, 1, 1, 2]))))
         priority = priority or choose.choice(["high", "normal", "normal", "normal", "low"])
         category = category or choose.choice([REQUIRED, *OPTIONAL, *OPTIONAL])
         body = {"idempotency_key": str(key), "channels": channels, "priority": priority, "category": category}
-        if choose.random() < 0.5:
+        if not raw and choose.random() < 0.5:
             text = f"Order {key} {fate}"
             body |= {"template_id": "order", "data": {"key": key, "fate": fate}}
         else:
@@ -161,6 +169,14 @@ class Callers:
 
     async def one(self, choose):
         await self._send(self._draft(choose, self._anyone(choose)))
+
+    async def batch(self, choose):
+        """What costs the daemon least: a push to one device each. One batch at a time leaves it responsive."""
+        crowd = choose.sample(self._with_one_device, BATCH)
+        async with self._batch_turn:
+            await self._send_batch(
+                [self._draft(choose, user, ["push"], "normal", raw=True) for user in crowd]
+            )
 
     async def nervous(self, choose):
         await self._send(self._draft(choose, self._anyone(choose)), copies=2)

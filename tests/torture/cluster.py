@@ -12,6 +12,7 @@ from pathlib import Path
 
 import aiohttp
 
+from tests.torture.forked import ForkedDaemon
 from tests.torture.ledger import Life, Stall, Trouble
 from tests.torture.plan import API_KEY
 
@@ -25,15 +26,16 @@ class Abort(Exception):
 
 
 class Node:
-    def __init__(self, number, folder, sabotage, ledger):
+    def __init__(self, number, folder, plan, ledger):
         self.number = number
         self.url = None  # while it listens
         self.environment = {}
         self.pids = []
         self.is_taken = False  # by a fault, so that no other picks it
         self.log_path = folder / f"node{number}.log"
-        module = ["tests.torture.sabotage", sabotage] if sabotage else ["notifyd"]
-        self._command = [sys.executable, "-m", *module, "serve", "--config", folder / f"node{number}.toml"]
+        self._module = ["tests.torture.sabotage", plan.sabotage] if plan.sabotage else ["notifyd"]
+        self._arguments = ["serve", "--config", folder / f"node{number}.toml"]
+        self._is_forked = plan.is_brisk
         self._ledger = ledger
         self._process = None
         self._is_ending = False
@@ -42,14 +44,17 @@ class Node:
     def start(self):
         with self.log_path.open("ab") as log:
             self._log_read_to = log.tell()
-            self._process = subprocess.Popen(
-                self._command,
-                cwd=ROOT,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=os.environ | self.environment,
-            )
+            if self._is_forked:
+                self._process = ForkedDaemon(self._arguments, self.log_path)
+            else:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-m", *self._module, *self._arguments],
+                    cwd=ROOT,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    env=os.environ | self.environment,
+                )
         self.pids.append(self._process.pid)
         self._started_at, self._is_ending = time.time(), False
 
@@ -134,7 +139,7 @@ class Node:
 
 class Cluster:
     def __init__(self, plan, folder, ledger):
-        self.nodes = [Node(number, folder, plan.sabotage, ledger) for number in range(plan.nodes)]
+        self.nodes = [Node(number, folder, plan, ledger) for number in range(plan.nodes)]
         self.refusals = 0  # answers of 503
         self.all_is_well = asyncio.Lock()  # held by a start, and by whatever a start could not get past
         self._ledger = ledger

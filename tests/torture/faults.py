@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from tests.torture.providers import DOWN
 
 SPELLS = ("hang", "reset", "mute", "drop", "throttle", "flap", "slow", *DOWN)
+BRISK_EXTRA_KILLS = 18  # for each clean stop, which takes seconds
 
 
 class Signals:
-    def __init__(self, plan, cluster, providers, spacing):
+    def __init__(self, plan, cluster, providers, callers, spacing):
+        self._plan = plan
+        self._callers = callers
         self._spacing = spacing
         self.sent = Counter()  # to a daemon that was ready
         self._cluster = cluster
@@ -21,8 +24,9 @@ class Signals:
     async def keep_signalling(self, is_enough):
         """Returns with every node up."""
         choose = self._random
-        for name in itertools.cycle(choose.choice([["KILL", "TERM", "KILL"], ["TERM", "KILL", "KILL"]])):
-            await asyncio.sleep(choose.uniform(1, 3.5) * self._spacing)
+        names = choose.choice([["KILL", "TERM", "KILL"], ["TERM", "KILL", "KILL"]])
+        for name in itertools.cycle(names + ["KILL"] * (BRISK_EXTRA_KILLS if self._plan.is_brisk else 0)):
+            await self._let_it_work()
             if is_enough():
                 return
             with take_node(self._cluster, choose) as node:
@@ -33,10 +37,22 @@ class Signals:
                 async with self._cluster.all_is_well:
                     await self._start_again(node)
 
+    async def _let_it_work(self):
+        plan, choose = self._plan, self._random
+        if not plan.is_brisk:
+            await asyncio.sleep(choose.uniform(1, 3.5) * self._spacing)
+            return
+        # The kills keep step with the traffic, so that both reach their number together on any machine.
+        share = min((self.sent["KILL"] + choose.uniform(0.5, 1.5)) / plan.kills, 1)
+        await asyncio.sleep(choose.uniform(0.2, 0.6))
+        while self._callers.accepted < share * plan.notifications:
+            self._cluster.nodes[0].require_alive()
+            await asyncio.sleep(0.05)
+
     async def _start_again(self, node):
         node.start()
         if self._random.random() < 0.15:  # once more, as it starts and recovers
-            await asyncio.sleep(self._random.uniform(0.3, 1.5))
+            await asyncio.sleep(self._random.uniform(*(0, 0.3) if self._plan.is_brisk else (0.3, 1.5)))
             await node.end(self._random.choice(["KILL", "TERM"]))
             node.start()
         await node.ready()
@@ -59,12 +75,12 @@ async def wait_for_a_call(providers, node):
     taken.cancel()
 
 
-async def bring_weather(providers, choose):
+async def bring_weather(providers, choose, spacing):
     """For the providers of one channel. Every spell comes once before any comes again."""
     try:
         while True:
             for spell in choose.sample(SPELLS, len(SPELLS)):
-                await asyncio.sleep(choose.uniform(0.5, 1.5))
+                await asyncio.sleep(choose.uniform(0.5, 1.5) * spacing)
                 spares_failover = spell != "outage" and choose.random() < 0.4
                 for provider in providers[:1] if spares_failover else providers:
                     provider.spell = spell

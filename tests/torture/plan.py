@@ -43,6 +43,7 @@ EXTRAS = {
     "clock-steps": f"the daemon's clock jumps by {CLOCK_STEP:g} s, both ways",
 }
 ONLY_ON_SQLITE = ("archive", "full-disk", "failing-syncs", "clock-steps")
+GO_WITH_BRISK = ("campaigns", "digests", "fallback", "callbacks", "reload")
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Plan:
     sabotage: str | None = None
     nodes: int = 1
     extras: tuple = ()
+    is_brisk: bool = False  # for very long runs: docs/torture.md lists what it changes
 
     def setup(self):
         retention = RETENTION if "archive" in self.extras else None
@@ -70,9 +72,10 @@ class Plan:
     def vendors(self):
         """The limits grow with the pace: tight enough to be met, loose enough for the queue to drain."""
         rate, burst = self.pace * 7 // 10, max(self.pace // 25, 3)
+        connections = max(self.pace // 30, 6)
         return [
-            Vendor("relay", "email", rate=rate, burst=burst, max_connections=6),
-            Vendor("backup", "email", is_primary=False, max_connections=4),
+            Vendor("relay", "email", rate=rate, burst=burst, max_connections=connections),
+            Vendor("backup", "email", is_primary=False, max_connections=connections * 2 // 3),
             Vendor("trial", "sms", quota=self.pace // 2, quota_seconds=3600),
             Vendor("texts", "sms", None, False, rate=rate, burst=burst, quota=self.pace, quota_seconds=2),
             Vendor("android", "push", "fcm"),
@@ -108,7 +111,9 @@ def write_config(folder, plan, ports, node, database=None, edition=0):
         tables[f"providers.{vendor.name}"] = _provider_table(vendor, ports[vendor.name], node)
         channel = tables.setdefault(f"channels.{vendor.channel}", {"providers": []})
         channel["providers"].append(vendor.name)
-        channel |= {"workers.high": 40, "workers.normal": 40, "workers.low": 100}
+        # What a kill cuts off is retried one at a time, so frequent kills must each cut off fewer calls.
+        high, normal, low = (10, 16, 8) if plan.is_brisk else (40, 40, 100)
+        channel |= {"workers.high": high, "workers.normal": normal, "workers.low": low}
     lines = []
     for name, table in tables.items():
         lines.append(f"\n[{name}]")

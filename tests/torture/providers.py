@@ -51,6 +51,8 @@ class Provider:
         self._ledger = ledger
         self._cluster = cluster
         self._spawn = spawn
+        self._usual_pause = 0.004 if plan.is_brisk else 0.02
+        self._share_with_receipts = 0.1 if plan.is_brisk else 0.4
         self._refs = itertools.count(1)
 
     async def _handle(self, node, address, message_id, text):
@@ -61,7 +63,7 @@ class Provider:
         call.fault = self._choose_fault(address, fate)
         call.is_taken, call.answer, hangs = CONDUCT[call.fault]
         self.faults_dealt[call.fault] += 1
-        pause = self.vendor.timeout + 0.2 if hangs else self._random.uniform(0, 0.02)
+        pause = self.vendor.timeout + 0.2 if hangs else self._random.uniform(0, self._usual_pause)
         if call.answer == "accepted" and (wanted := self.on_next_accept.get(node)) and not wanted.done():
             wanted.set_result(None)
             call.fault = "slow"
@@ -176,7 +178,7 @@ class Gateway(Provider):
     async def _report(self, call):
         """Some are repeated, all are shuffled, and the first may overtake the answer to the call."""
         choose = self._random
-        if choose.random() < 0.6:
+        if choose.random() > self._share_with_receipts:
             return
         story, by_ref = choose.choice(RECEIPT_STORIES), choose.random() < 0.4
         statuses = [*story, *choose.sample(story, choose.randint(0, 1))]

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 
 from tests.torture.callers import Callers
@@ -20,6 +20,16 @@ from tests.torture.upsets import Upsets, keep_reloading
 STUCK_AFTER = 120  # rounds of the drain, at least 0.25 s each, in which the backlog reaches no new low
 OVERTIME = 60  # seconds past the plan, to reach what a slow machine or bad luck has left out
 KEPT_OF_DELIVERY = ("id", "channel", "address", "status", "reason", "attempts", "attempts_used")
+
+
+@contextmanager
+def timed(phase):
+    began, cpu = time.time(), time.process_time()
+    yield
+    print(
+        f"  {phase}: {time.time() - began:.1f} s ({time.process_time() - cpu:.1f} s of the rig's CPU)",
+        flush=True,
+    )
 
 
 class Rig:
@@ -61,16 +71,20 @@ class Rig:
                     await node.ready()
                 await self._callers.sign_up()
                 async with self._meanwhile(cluster.take_pulse()):
-                    await self._torment()
-                    await self._drain()
-                await self._collect()
+                    with timed("faults"):
+                        await self._torment()
+                    with timed("drain"):
+                        await self._drain()
+                with timed("recording"):
+                    await self._collect()
                 for node in cluster.nodes:
                     await node.end("TERM")
             if "archive" in plan.extras:
                 self._collect_archive(store)
-            cluster.inspect_logs()
-            for words in store.damage():
-                ledger.add(Trouble(words))
+            with timed("inspection"):
+                cluster.inspect_logs()
+                for words in store.damage():
+                    ledger.add(Trouble(words))
 
     def _spawn(self, work):
         task = self._tasks.create_task(work)
@@ -90,7 +104,11 @@ class Rig:
         plan, began = self._plan, time.time()
         # Where other faults take their turns too, some time has to be left in which all is well.
         signals = Signals(
-            plan, self._cluster, self._providers, spacing=1 if self._upsets.has_dealt_all else 2.5
+            plan,
+            self._cluster,
+            self._providers,
+            self._callers,
+            spacing=1 if self._upsets.has_dealt_all else 2.5,
         )
         planned_end = None
 
@@ -108,7 +126,7 @@ class Rig:
 
         faulty = [provider for provider in self._providers if not provider.vendor.is_steady]
         weather = [
-            bring_weather(list(providers), plan.random(channel))
+            bring_weather(list(providers), plan.random(channel), spacing=4 if plan.is_brisk else 1)
             for channel, providers in itertools.groupby(faulty, lambda provider: provider.vendor.channel)
         ]
         works = [self._callers.keep_calling(), self._show_progress(signals), *weather]
@@ -151,12 +169,14 @@ class Rig:
 
     async def _collect(self):
         await self._campaigns.collect()
-        query = ""
-        while query is not None:
-            page = await self._cluster.api("GET", f"/notifications?limit=500{query}")
+        path = "/notifications?limit=500"
+        coming = self._spawn(self._cluster.api("GET", path))
+        while coming:
+            page = await coming
+            coming = page["next"] and self._spawn(self._cluster.api("GET", f"{path}&cursor={page['next']}"))
+            await asyncio.sleep(0.001)  # lets the request out, so that the daemon works while the rig does
             for shown in page["notifications"]:
                 self._add_outcome(shown)
-            query = page["next"] and f"&cursor={page['next']}"
 
     def _collect_archive(self, store):
         """Archiving went on while the API was read, so what counts is where each notification is now."""

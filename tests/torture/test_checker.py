@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.torture.checker.verdict import judge
+from tests.torture import __main__ as command
+from tests.torture.checker import coverage
+from tests.torture.checker.verdict import Verdict, judge
 from tests.torture.checker.world import Spans
 from tests.torture.ledger import (
     Call,
@@ -26,6 +28,7 @@ from tests.torture.ledger import (
     Upset,
     Vendor,
 )
+from tests.torture.plan import Plan
 from tests.torture.sabotage import SABOTAGES
 
 ANN = "ann@example.com"
@@ -314,3 +317,28 @@ def test_the_app_hears_of_each_end_under_one_id(broken):
     records, told = [Setup(extras=["callbacks"]), *sent(1, 100)], Callback("e1", "n1-1", "sent", 101)
     assert broken(*records, told) == broken(*records, told, told) == set()
     assert broken(*records) == broken(*records, told, replace(told, event_id="e2")) == {9}
+
+
+@pytest.mark.parametrize(
+    ("rounds", "has_passed"),
+    [
+        (["repeats", "retries"], True),
+        (["repeats"] * command.MOST_ROUNDS, False),
+        (["broken"], False),
+        (["repeats", "broken"], False),
+    ],
+)
+def test_rounds_follow_until_all_is_tested_or_something_breaks(monkeypatch, tmp_path, rounds, has_passed):
+    """Each round is given by what it leaves untested, or is broken."""
+    coming = list(rounds)
+
+    def torture(plan):
+        verdict, lack = Verdict(Setup()), coming.pop(0)
+        verdict.seen.update({*coverage.NEEDED, *coverage.ALSO_NEEDED} - {lack})
+        if lack == "broken":
+            verdict.blame(1, "lost")
+        return verdict, tmp_path
+
+    monkeypatch.setattr(command, "torture", torture)
+    assert command.run_plain(Plan(1), keep=True) == has_passed
+    assert not coming

@@ -81,6 +81,8 @@ def judge(ledger):
         verdict.totals.update(notifications=1, calls=len(calls))
         for promise, words in _check_request(request, outcomes, calls, world):
             verdict.blame(promise, f"key {request.key} {words}")
+        if upset := world.store_fault_around(request.asked_at - NOTICED_WITHIN, request.answered_at):
+            verdict.blame(1, f"key {request.key} was accepted in the midst of a {upset.kind}")
         verdict.seen["archived notifications"] += any(outcome.is_archived for outcome in outcomes)
         if request.kind == "digest" and outcomes:
             for words in features.digest_holds_its_items(request, outcomes[0], ledger):
@@ -107,9 +109,6 @@ def judge(ledger):
     verdict.seen.update(f"{upset.kind}s" for upset in world.upsets)
     for upset in world.store_faults:
         verdict.seen[f"requests refused in a {upset.kind}"] += upset.refusals
-        start = upset.start + NOTICED_WITHIN
-        for request in ledger.read(Request, "asked_at > ? AND answered_at < ?", start, upset.end):
-            verdict.blame(1, f"key {request.key} was accepted in the midst of a {upset.kind}")
     for freeze in world.freezes:
         if any(min(end, freeze.end) - max(start, freeze.start) > LEASE for start, end in world.stalls):
             verdict.blame(

@@ -56,7 +56,7 @@ class World:
         self.vendors = {vendor.name: vendor for vendor in ledger.read(Vendor)}
         self.setup = next(ledger.read(Setup), Setup())
         self.slack = ROUNDING if self.setup.nodes == 1 else CLOCKS_DIFFER
-        self.upsets = list(ledger.read(Upset))
+        self.upsets = list(ledger.read(Upset, "1 ORDER BY start"))
         self.freezes = [upset for upset in self.upsets if upset.kind == "freeze"]
         self.store_faults = [upset for upset in self.upsets if upset.kind in STORE_FAULTS]
         self.stalls = [(each.start, each.end) for each in (*ledger.read(Stall), *self.store_faults)]
@@ -103,6 +103,11 @@ class World:
         halts = self.halts[call.node]
         index = bisect_left(halts, call.claimed_at - self.slack)
         return index < len(halts) and self.running(call.answered_at or call.at, halts[index]) < GRACE
+
+    def store_fault_around(self, start, end):
+        """They come one at a time, so only the last to begin before `start` can be."""
+        begun = bisect_left(self.store_faults, start, key=lambda upset: upset.start)
+        return self.store_faults[begun - 1] if begun and end < self.store_faults[begun - 1].end else None
 
     def is_blurred(self, start, end):
         return any(start <= blur_end and blur_start <= end for blur_start, blur_end in self.blurs)
