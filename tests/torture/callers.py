@@ -10,7 +10,7 @@ from tests.torture.ledger import Cancel, OptOut, Request
 from tests.torture.plan import FALLBACK, OPTIONAL, REQUIRED
 
 MOST_AT_ONCE = 64
-BATCH, BRISK_BATCHES = 50, 24  # its size, and how many are in the deck of a brisk run
+BATCH, BRISK_BATCHES = 50, 36  # its size, and how many are in the deck of a brisk run
 BACKLOG_SECONDS = 8  # callers hold off while more than this much of their traffic waits
 MOST_BACKLOG = 3200
 

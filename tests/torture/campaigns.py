@@ -21,6 +21,8 @@ class Started:
 class Campaigns:
     def __init__(self, plan, ledger, cluster, callers, spawn):
         self._random = plan.random("campaigns")
+        # Each leaves a template behind, and every start of the daemon compiles them all.
+        self._spacing = 20 if plan.is_brisk else 1
         self._ledger = ledger
         self._cluster = cluster
         self._callers = callers
@@ -34,7 +36,7 @@ class Campaigns:
         await self._cluster.api("POST", "/lists/crowd/members", {"add": members})
         for channel in itertools.cycle(["email", "push"]):
             await asyncio.wait([self._spawn(self._run(channel))])
-            await asyncio.sleep(self._random.uniform(4, 8))
+            await asyncio.sleep(self._random.uniform(4, 8) * self._spacing)
 
     async def _run(self, channel):
         """Each has a template of its own, by which its notifications are known even in the archive."""

@@ -52,7 +52,7 @@ class Provider:
         self._cluster = cluster
         self._spawn = spawn
         self._usual_pause = 0.004 if plan.is_brisk else 0.02
-        self._share_with_receipts = 0.1 if plan.is_brisk else 0.4
+        self._share_with_receipts = 0.05 if plan.is_brisk else 0.4
         self._refs = itertools.count(1)
 
     async def _handle(self, node, address, message_id, text):
