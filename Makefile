@@ -28,9 +28,9 @@ format: .venv/.testable
 torture: .venv/.testable  ## see docs/torture.md
 	$(BIN)/python -m tests.torture $(ARGS)
 
-bench: .venv/.testable  ## see docs/performance.md
+bench:  ## see docs/performance.md
 	bench/install
-	$(BIN)/python -m bench $(ARGS)
+	.tools/bench/bin/python -m bench $(ARGS)
 
 binary:
 	packaging/build-binary

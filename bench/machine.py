@@ -52,8 +52,7 @@ def describe() -> dict[str, str]:
         "Redis": _find(r"v=(\S+)", TOOLS / "redis/usr/bin/redis-server", "--version"),
         "ntfy": _find(r"^ntfy (\d\S+)", TOOLS / "ntfy/bin/ntfy", "--help"),
     }
-    installed = TOOLS / "peers/requirements.txt"
-    pins = installed.read_text() if installed.exists() else ""
+    pins = (BENCH / "peers/requirements.txt").read_text()
     programs |= dict(re.findall(r"^(aiohttp|apprise|dramatiq|huey|procrastinate)==(\S+)", pins, re.MULTILINE))
     return {
         "hardware": f"{len(os.sched_getaffinity(0))} cores of {processor}, {memory:.0f} GiB",

@@ -1,5 +1,6 @@
 """Every change of a delivery's status goes through here, with all that follows from it."""
 
+from collections.abc import Awaitable
 from functools import partial
 
 from notifyd.core import callbacks
@@ -95,9 +96,9 @@ async def cancel_fallback(core: Core, tx: Transaction, notification_seq: int, ke
             await cancel(core, tx, sibling, "not_needed")
 
 
-async def _save(core: Core, tx: Transaction, delivery: Delivery) -> None:
-    await deliveries.save(tx, delivery)
+def _save(core: Core, tx: Transaction, delivery: Delivery) -> Awaitable[None]:
     tx.after_commit(partial(core.announce, delivery))
+    return deliveries.save(tx, delivery)
 
 
 async def _set_due(

@@ -1,5 +1,6 @@
 """The outbox table. A delivery's status and place change through `add` or `save`, which keep the heads right."""
 
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress
@@ -127,8 +128,8 @@ async def _choose_head(tx: Transaction, line: int) -> None:
     await tx.execute("UPDATE deliveries SET head = 1 WHERE seq = ?", (first,))
 
 
-async def get(db: Reader, seq: int) -> Delivery | None:
-    return await _first(db, "seq = ?", (seq,))
+def get(db: Reader, seq: int) -> Awaitable[Delivery | None]:
+    return _first(db, "seq = ?", (seq,))
 
 
 async def by_id(db: Reader, delivery_id: str) -> Delivery | None:
@@ -167,11 +168,9 @@ async def next_ready_at(db: Reader, lane: str, now: float) -> float | None:
     return when
 
 
-async def claimable(tx: Transaction, seq: int, now: float) -> Delivery | None:
+def claimable(tx: Transaction, seq: int, now: float) -> Awaitable[Delivery | None]:
     """The condition is worded so that only the primary key can serve it."""
-    return await _first(
-        tx, "seq = ? AND head > 0 AND status || '' = 'queued' AND next_attempt_at <= ?", (seq, now)
-    )
+    return _first(tx, "seq = ? AND head > 0 AND status || '' = 'queued' AND next_attempt_at <= ?", (seq, now))
 
 
 async def head_of_line(db: Reader, line: int) -> Delivery | None:

@@ -11,7 +11,7 @@ from notifyd.store.sqlite.sync_thread import SyncThread
 from notifyd.store.writer import Job, Rank, Writer
 
 GROUP_SECONDS = 0.015  # a group's statements hold the event loop, so it stops taking jobs after this long
-MOST_IN_STEP = 32
+MOST_IN_STEP = 50
 LONGEST_WAVE = (
     0.03  # jobs in step end together, so a few heavy ones would hold the loop for the sum of their times
 )
