@@ -12,6 +12,7 @@ from notifyd.store.writer import Job, Rank, Writer
 
 GROUP_SECONDS = 0.015  # a group's statements hold the event loop, so it stops taking jobs after this long
 MOST_IN_STEP = 50
+NEVER_SPLIT = 16  # so few jobs of one rank all go in one group
 LONGEST_WAVE = (
     0.03  # jobs in step end together, so a few heavy ones would hold the loop for the sum of their times
 )
@@ -27,6 +28,7 @@ class SqliteWriter(Writer):
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._thread = SyncThread()
+        self._last_taken = [0] * len(Rank)  # by the last group
         self._turns_given_up = 0  # by bulk work, in a row
         self._wipe_due = True  # the last run may have ended between a wipe and its checkpoint
         self._wiped_at = -WIPE_INTERVAL
@@ -76,20 +78,26 @@ class SqliteWriter(Writer):
         deadline = time.monotonic() + GROUP_SECONDS
         both_wait = self._waiting[Rank.URGENT] and self._waiting[Rank.BULK]
         self._turns_given_up = (self._turns_given_up + 1) % BULK_GOES_EVERY if both_wait else 0
-        for waiting in self._waiting[: Rank.BULK] if self._turns_given_up else self._waiting:
-            while waiting:  # at least one job of each rank, so that none starves
-                group += (wave := _take_wave(waiting))
-                if len(wave) == 1:
-                    await self._run_alone(wave[0])
-                elif not self._run_in_step(wave):
-                    del group[-len(wave) :]
-                    for job in reversed(wave):
-                        job.recipients = None  # so that it runs alone
-                        waiting.appendleft(job)
-                    continue
-                if time.monotonic() > deadline:
-                    break
+        for rank in range(Rank.BULK if self._turns_given_up else len(Rank)):
+            await self._run_rank(rank, group, deadline)
         await self._write_counts(SqliteTransaction(self._connection), group)
+
+    async def _run_rank(self, rank: int, group: list[Job], deadline: float) -> None:
+        """Some jobs join the group even after the deadline, so that no rank starves."""
+        waiting, before = self._waiting[rank], len(group)
+        # Callers who wait for their answers fall into two groups. If those are even, the event loop has the
+        # one's requests to read while the other's commit is on its way to the disk.
+        full_at = before + max((len(waiting) + self._last_taken[rank] + 1) // 2, NEVER_SPLIT)
+        while waiting and len(group) < full_at and (len(group) == before or time.monotonic() < deadline):
+            group += (wave := _take_wave(waiting, min(full_at - len(group), MOST_IN_STEP)))
+            if len(wave) == 1:
+                await self._run_alone(wave[0])
+            elif not self._run_in_step(wave):
+                del group[-len(wave) :]
+                for job in reversed(wave):
+                    job.recipients = None  # so that it runs alone
+                    waiting.appendleft(job)
+        self._last_taken[rank] = len(group) - before
 
     async def _run_alone(self, job: Job) -> None:
         tx = SqliteTransaction(self._connection)
@@ -147,12 +155,12 @@ class SqliteWriter(Writer):
         return WIPE_INTERVAL if self._wipe_due else None
 
 
-def _take_wave(waiting: deque[Job]) -> list[Job]:
+def _take_wave(waiting: deque[Job], most: int) -> list[Job]:
     """The next jobs, for as long as each names its recipients and no two share one."""
     wave = [waiting.popleft()]
     if wave[0].recipients is not None:
         taken = set(wave[0].recipients)
-        while waiting and len(wave) < MOST_IN_STEP:
+        while waiting and len(wave) < most:
             recipients = waiting[0].recipients
             if recipients is None or not taken.isdisjoint(recipients):
                 break
