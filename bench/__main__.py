@@ -43,6 +43,13 @@ def parse() -> argparse.Namespace:
         metavar="DIR",
         help="keep the large databases there: `stored` and `dashboard` share theirs",
     )
+    add(
+        "--connections",
+        type=positive,
+        default=20,
+        metavar="N",
+        help="for `campaign`, and for Postfix (default: 20)",
+    )
     add("--no-postfix", action="store_true", help="run `campaign` without its peer")
     add("--json", type=Path, metavar="FILE", help="also write every figure there")
     given = parser.parse_args()
@@ -63,7 +70,14 @@ def main() -> int:
     disks = (given.disk,) if given.disk else tuple(EXTRA_MICROSECONDS)
     keep = given.keep and given.keep.resolve()
     options = Options(
-        given.seconds, given.repeats, given.users, given.stored, disks, keep, not given.no_postfix
+        given.seconds,
+        given.repeats,
+        given.users,
+        given.stored,
+        disks,
+        keep,
+        not given.no_postfix,
+        given.connections,
     )
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # unwinding ends every child

@@ -26,6 +26,7 @@ class Options:
     disks: tuple[str, ...]
     keep: Path | None
     postfix: bool
+    connections: int
 
 
 def tool(path: str) -> Path:

@@ -82,10 +82,10 @@ def time_for_fixed_work() -> float:
     return time.thread_time() - began
 
 
-def whole_campaign(users: int, speed: str, data: Path | None) -> Figures:
+def whole_campaign(users: int, speed: str, data: Path | None, connections: int) -> Figures:
     with (
         smtp_sink() as sink,
-        notifyd(smtp_provider(sink.port, connections=postfix.SESSIONS), speed, data) as daemon,
+        notifyd(smtp_provider(sink.port, connections=connections), speed, data) as daemon,
     ):
         figures = import_users(daemon, users)
         before, times, counts = sink.count(), [time.time()], [0]
@@ -138,8 +138,8 @@ def saturated(speed: str, seconds: int) -> Figures:
         return {"with `rate` saturated": urgent.delays(), "used": [used]}
 
 
-def postfix_run(mail: bytes, count: int, speed: str) -> Figures:
-    return {"Postfix": [postfix.rate(mail, count, speed)]}
+def postfix_run(mail: bytes, count: int, speed: str, connections: int) -> Figures:
+    return {"Postfix": [postfix.rate(mail, count, speed, connections)]}
 
 
 def run(options: Options, report: Report) -> None:
@@ -151,12 +151,16 @@ def run(options: Options, report: Report) -> None:
     unused_keep = [kept] if kept else []  # the first run's database is the one kept
 
     def ours(speed: str) -> Figures:
-        return whole_campaign(options.users, speed, unused_keep.pop() if unused_keep else None)
+        return whole_campaign(
+            options.users, speed, unused_keep.pop() if unused_keep else None, options.connections
+        )
 
     for speed in options.disks:
         runs = {
             "notifyd": partial(ours, speed),
-            "Postfix": partial(postfix_run, mail, POSTFIX_MAILS_PER_SECOND * options.seconds, speed),
+            "Postfix": partial(
+                postfix_run, mail, POSTFIX_MAILS_PER_SECOND * options.seconds, speed, options.connections
+            ),
             "saturated": partial(saturated, speed, options.seconds),
         }
         if not options.postfix:

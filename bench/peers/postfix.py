@@ -9,7 +9,6 @@ from bench.processes import PATIENCE, free_port, running, scratch
 from bench.rig import Unavailable, tool
 from bench.sinks import POSTFIX_ENV, smtp_sink
 
-SESSIONS = 20
 OWNER, GROUP = "daemon", "mail"  # accounts that every Debian has, so that none need be made
 QUEUES = (
     "active",
@@ -73,7 +72,7 @@ postlog unix-dgram n - n - 1 postlogd
 """
 
 
-def rate(mail: bytes, count: int, speed: str) -> float:
+def rate(mail: bytes, count: int, speed: str, sessions: int) -> float:
     """Copies of one ready-made mail a second, from smtp-source through the queue into the sink."""
     if os.geteuid() != 0:
         raise Unavailable("Postfix starts only as root")
@@ -86,7 +85,7 @@ def rate(mail: bytes, count: int, speed: str) -> float:
             path.mkdir(0o700)
             shutil.chown(path, OWNER)
         # Postfix clears its environment of all but these.
-        settings = {"passed_on": " ".join(env), "owner": OWNER, "group": GROUP, "sessions": SESSIONS}
+        settings = {"passed_on": " ".join(env), "owner": OWNER, "group": GROUP, "sessions": sessions}
         (folder / "main.cf").write_text(MAIN_CF.format(folder=folder, root=root, sink=sink.port, **settings))
         (folder / "master.cf").write_text(MASTER_CF.format(port=port))
         (folder / "mail").write_bytes(mail)
@@ -95,7 +94,7 @@ def rate(mail: bytes, count: int, speed: str) -> float:
 
         def relay(mails: int) -> float:
             source = [
-                *(root / "usr/sbin/smtp-source", "-d", "-s", SESSIONS, "-m", mails, "-F", "mail"),
+                *(root / "usr/sbin/smtp-source", "-d", "-s", sessions, "-m", mails, "-F", "mail"),
                 *("-M", "shop.example.com", "-f", "hello@example.com", "-t", "reader@example.com"),
                 f"127.0.0.1:{port}",
             ]
@@ -107,7 +106,7 @@ def rate(mail: bytes, count: int, speed: str) -> float:
 
         with running("postfix", [root / "usr/lib/postfix/sbin/master", "-c", folder], folder, env) as master:
             master.wait_for_port(port)
-            relay(SESSIONS * 10)  # starts its processes
+            relay(sessions * 10)  # starts its processes
             result = relay(count)
         disk.require_syncs("Postfix", count, 1)
         return result

@@ -153,6 +153,16 @@ async def test_a_cancel_during_a_call_stops_only_the_retry(engine, primary, answ
     await notifyd.wait_for(sent, status, attempts=1)
 
 
+async def test_a_call_that_fails_after_a_cancel_ends_with_the_cancels_own_reason(engine, primary):
+    notifyd = await engine()
+    released = primary.hold(then=DOWN)
+    sent = await notifyd.send(user_id=await notifyd.add_user())
+    await primary.called(1)
+    await notifyd.delete("users/u1")
+    released.set()
+    await notifyd.wait_for(sent, "cancelled", reason="user_erased")
+
+
 async def test_a_cancel_stops_a_message_that_waits_for_its_token(engine, primary, clock):
     notifyd = await engine({"rate": "1/h"})
     _, withdrawn, kept = [await notifyd.send(f"{name}@example.com", name) for name in "abc"]
