@@ -25,7 +25,7 @@ from notifyd.policy.retries import OwnFault
 from notifyd.providers.base import Failure, Message, Send, as_words
 from notifyd.store import Rank, Transaction, deliveries, notifications
 from notifyd.store.deliveries import Candidate
-from notifyd.store.session import LOCK_BITS
+from notifyd.store.session import LOCK_BITS, ResultT
 from notifyd.vocabulary import Priority
 
 log = structlog.get_logger()
@@ -51,6 +51,7 @@ class Errand:
     def __init__(self, setting: Setting, candidate: Candidate, free_worker: Callable[[], None]) -> None:
         self.has_permit = False
         self.has_claimed = False  # from then on, a clean stop waits for it
+        self.has_ended_delivery = False
         self._setting = setting
         self._core = setting.core
         self._candidate = candidate
@@ -203,11 +204,13 @@ class Errand:
         self._free_worker()
         # A dead address goes on the suppression list, which concerns whoever else has it.
         locks = None if failure and failure.kind == "dead" else self._locks
-        await self._store_without_fail(partial(settle, self._core, delivery, outcome), locks)
+        self.has_ended_delivery = await self._store_without_fail(
+            partial(settle, self._core, delivery, outcome), locks
+        )
 
     async def _store_without_fail(
-        self, work: Callable[[Transaction], Awaitable[None]], locks: list[int] | None
-    ) -> None:
+        self, work: Callable[[Transaction], Awaitable[ResultT]], locks: list[int] | None
+    ) -> ResultT:
         """Losing a result would mean sending again. While it cannot be stored, no new claim can be either."""
         while True:
             try:

@@ -26,6 +26,7 @@ class Lane:
         self._ahead: deque[Candidate] = deque()  # may be stale: the claim looks again
         self._errands: dict[int, tuple[Errand, asyncio.Task[None]]] = {}
         self._working: set[int] = set()  # the errands that hold a worker
+        self._wants_workers = True  # False if it ran out of deliveries first
 
     @property
     def workers(self) -> int:
@@ -48,29 +49,34 @@ class Lane:
 
     async def _start_errands(self) -> float | None:
         db, now = self.setting.core.db.lookups, self.setting.core.clock.now()
-        workers = self.workers
+        workers, may_be_more = self.workers, True
+        self._wants_workers = True
         while len(self._working) < workers:
+            if not self._ahead and may_be_more:
+                may_be_more = await self._read_ahead(now, workers)
             if not self._ahead:
-                self._ahead.extend(await self._find(now, workers))
-                if not self._ahead:
-                    return await deliveries.next_ready_at(db, self.name, now)
+                self._wants_workers = False
+                return await deliveries.next_ready_at(db, self.name, now)
             candidate = self._ahead.popleft()
             errand = Errand(self.setting, candidate, partial(self._free_worker, candidate.seq))
             self._working.add(candidate.seq)
             self._errands[candidate.seq] = (errand, asyncio.create_task(self._run(errand, candidate.seq)))
         return None
 
-    async def _find(self, now: float, workers: int) -> list[Candidate]:
+    async def _read_ahead(self, now: float, workers: int) -> bool:
+        """Returns whether more may be ready than it has found."""
         db = self.setting.core.db
         if db.cluster:
             # What one node holds back, another might have sent, and `high` cannot afford that.
             ahead = 0 if self.setting.priority == "high" else workers // 2
-            return await db.cluster.reserve(
-                self.name, now, workers - len(self._working) + ahead, self._errands
-            )
+            wanted = workers - len(self._working) + ahead
+            self._ahead += await db.cluster.reserve(self.name, now, wanted, self._errands)
+            return True
         # Errands that have not claimed yet still look ready in the store.
-        found = await deliveries.candidates(db.lookups, self.name, now, len(self._errands) + READ_AHEAD)
-        return [candidate for candidate in found if candidate.seq not in self._errands]
+        wanted = len(self._errands) + READ_AHEAD
+        found = await deliveries.candidates(db.lookups, self.name, now, wanted)
+        self._ahead += [candidate for candidate in found if candidate.seq not in self._errands]
+        return len(found) == wanted
 
     async def _run(self, errand: Errand, seq: int) -> None:
         try:
@@ -83,8 +89,11 @@ class Lane:
             await self.setting.core.clock.sleep(min(told or PAUSE_AFTER_FAULT, PAUSE_AFTER_FAULT))
         finally:
             del self._errands[seq]
-            self._free_worker(seq)
+            self._working.discard(seq)
+            if not errand.has_ended_delivery:  # so that may be ready again
+                self.chore.wake()
 
     def _free_worker(self, seq: int) -> None:
         self._working.discard(seq)
-        self.chore.wake()
+        if self._wants_workers:
+            self.chore.wake()

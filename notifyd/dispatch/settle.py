@@ -11,6 +11,7 @@ from notifyd.policy import retries
 from notifyd.providers.base import Failure
 from notifyd.store import Transaction, deliveries, stats
 from notifyd.store.cluster import Cluster
+from notifyd.vocabulary import OPEN
 
 log = structlog.get_logger()
 
@@ -25,10 +26,11 @@ class Outcome:
     can_fail_over: bool = False
 
 
-async def settle(core: Core, claimed: Delivery, outcome: Outcome, tx: Transaction) -> None:
+async def settle(core: Core, claimed: Delivery, outcome: Outcome, tx: Transaction) -> bool:
+    """Returns whether the delivery is over."""
     delivery = await deliveries.get(tx, claimed.seq)
     if delivery is None:
-        return
+        return True
     provider, failure, now = claimed.provider or "", outcome.failure, core.clock.now()
     # A receipt may have ended it while the call was under way.
     is_ours = delivery.status == "sending" and delivery.attempts == claimed.attempts
@@ -55,6 +57,7 @@ async def settle(core: Core, claimed: Delivery, outcome: Outcome, tx: Transactio
         if failure.kind == "dead":
             await receipts.mark_dead(core, tx, delivery, "dead_address", failure.words)
     await deliveries.save(tx, delivery)
+    return delivery.status not in OPEN
 
 
 async def unclaim(core: Core, seq: int, tx: Transaction) -> None:

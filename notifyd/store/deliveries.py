@@ -12,7 +12,7 @@ from notifyd.store.session import Params, Reader, Row, Table, Transaction, addre
 from notifyd.vocabulary import OPEN
 
 TABLE = Table("deliveries", Delivery, derived=("head", "address_key"))
-_STATUS = TABLE.columns.index("status")
+_STATUS, _DUE_AT, _ADDRESS = map(TABLE.columns.index, ("status", "due_at", "address"))
 
 # Each of these repeats the condition of a partial index.
 _READY = "head = 1 AND status = 'queued'"
@@ -89,29 +89,27 @@ async def save(tx: Transaction, delivery: Delivery) -> None:
     before, after = tx.deliveries[delivery.seq][1], TABLE.values(delivery)
     if before == after:
         return
-    changed = dict(compress(zip(TABLE.columns, after, strict=True), map(ne, before, after)))
-    if "address" in changed:
-        changed["address_key"] = address_key(delivery.address)
-    if "status" in changed:
-        stats.count_move(tx, delivery, before[_STATUS])
-    was_open, is_open = before[_STATUS] in OPEN, delivery.status in OPEN
-    if was_open != is_open:
-        changed["head"] = 0
-    await tx.execute(_update(tuple(changed)), (*changed.values(), delivery.seq))
+    was, status = before[_STATUS], delivery.status
+    was_open, is_open = was in OPEN, status in OPEN
+    differs = tuple(map(ne, before, after))
+    values = [*compress(after, differs)]
+    if differs[_ADDRESS]:
+        values.append(address_key(delivery.address))
+    await tx.execute(_update(differs, was_open != is_open), (*values, delivery.seq))
     tx.deliveries[delivery.seq] = (delivery, after)
-    if delivery.status == "queued" or delivery.campaign_seq:
+    if status != was:
+        stats.count_move(tx, delivery, was)
+    if status == "queued" or delivery.campaign_seq:
         tx.topics.append(delivery.lane)
-    if (
-        (was_open or is_open)
-        and delivery.status != "sending"
-        and ("status" in changed or "due_at" in changed)
-    ):
+    if (was_open or is_open) and status != "sending" and (status != was or differs[_DUE_AT]):
         await _choose_head(tx, delivery.line)
 
 
 @lru_cache(maxsize=512)
-def _update(columns: tuple[str, ...]) -> str:
-    return f"UPDATE deliveries SET {', '.join(f'{column} = ?' for column in columns)} WHERE seq = ?"
+def _update(differs: tuple[bool, ...], joins_or_leaves_line: bool) -> str:
+    changes = [f"{column} = ?" for column in compress(TABLE.columns, differs)]
+    changes += ["address_key = ?"] * differs[_ADDRESS] + ["head = 0"] * joins_or_leaves_line
+    return f"UPDATE deliveries SET {', '.join(changes)} WHERE seq = ?"
 
 
 async def _choose_head(tx: Transaction, line: int) -> None:

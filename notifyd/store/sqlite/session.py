@@ -3,7 +3,7 @@
 import math
 import sqlite3
 from collections.abc import Awaitable, Iterable, Sequence
-from time import monotonic
+from time import monotonic, thread_time
 from types import NoneType
 from typing import Any
 
@@ -86,13 +86,14 @@ class SqliteTransaction(Transaction):
         return in_step(parts)
 
 
-def in_step(parts: Sequence[Awaitable[Any]], give_up_at: float = math.inf) -> list[Any]:
+def in_step(parts: Sequence[Awaitable[Any]], most_seconds: float = math.inf) -> list[Any]:
     """Each part's result, or the exception that it raised. The parts must not depend on one another.
 
     All run to their next statement, then all run that statement, and so on. The same short stretch of code many
     times over stays in the processor's caches, which saves about a quarter of the time.
     """
     results: list[Any] = [None] * len(parts)
+    give_up_at, cpu_before = monotonic() + most_seconds, thread_time()
     running = {number: part.__await__() for number, part in enumerate(parts)}
     try:
         while running:
@@ -107,7 +108,8 @@ def in_step(parts: Sequence[Awaitable[Any]], give_up_at: float = math.inf) -> li
                         raise
                     results[number] = error
                     del running[number]
-                if monotonic() > give_up_at:
+                # The second clock costs a system call, but is not fooled by a busy machine.
+                if monotonic() > give_up_at and thread_time() - cpu_before > most_seconds:
                     raise TooSlow
     finally:
         for runner in running.values():
