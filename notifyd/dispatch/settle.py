@@ -28,7 +28,7 @@ class Outcome:
 
 async def settle(core: Core, claimed: Delivery, outcome: Outcome, tx: Transaction) -> bool:
     """Returns whether the delivery is over."""
-    delivery = await deliveries.get(tx, claimed.seq)
+    delivery = await deliveries.as_it_is_now(tx, claimed)
     if delivery is None:
         return True
     provider, failure, now = claimed.provider or "", outcome.failure, core.clock.now()

@@ -21,6 +21,7 @@ _FALLING_BACK = "status = 'queued' AND reason = 'fallback'"
 _EXPIRING = "status = 'queued' AND expires_at IS NOT NULL"
 
 _ANY_IN_LINE = f"SELECT 1 FROM deliveries WHERE line = ? AND {_IN_LINE} LIMIT 1"
+_UNCHANGED = "SELECT 1 FROM deliveries WHERE seq = ? AND history = ? AND address = ? AND due_at = ?"
 _FRONT_OF_LINE = (
     f"SELECT due_at, seq, head, status FROM deliveries WHERE line = ? AND {_IN_LINE}"
     " ORDER BY head DESC, due_at, seq LIMIT 2"
@@ -128,6 +129,16 @@ async def _choose_head(tx: Transaction, line: int) -> None:
 
 def get(db: Reader, seq: int) -> Awaitable[Delivery | None]:
     return _first(db, "seq = ?", (seq,))
+
+
+async def as_it_is_now(tx: Transaction, earlier: Delivery) -> Delivery | None:
+    """`get`, for a row that has seldom changed: asking whether it has costs a quarter of reading it.
+
+    Whatever happens to a delivery is noted in its history, except an erasure and a step of the clock.
+    """
+    if not await tx.all(_UNCHANGED, (earlier.seq, earlier.history, earlier.address, earlier.due_at)):
+        return await get(tx, earlier.seq)
+    return _load(tx, (*TABLE.values(earlier), earlier.seq))
 
 
 async def by_id(db: Reader, delivery_id: str) -> Delivery | None:
