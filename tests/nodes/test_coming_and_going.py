@@ -140,6 +140,17 @@ async def test_a_node_frozen_in_mid_statement_loses_its_locks(node, short_lease)
         await stuck
 
 
+async def test_a_node_without_its_lease_keeps_nothing_from_the_others(node, short_lease):
+    unsure = await node()
+    with silenced(unsure):
+        await eventually(lambda: not core_of(unsure).db.cluster.holds_lease)
+        sent = await unsure.send("a@example.com")
+        assert (
+            await core_of(unsure).db.cluster.reserve("email/normal", core_of(unsure).clock.now(), 9, []) == []
+        )
+        await (await node()).wait_for(sent, "sent")
+
+
 async def test_a_reservation_during_a_claim_does_not_change_whose_call_it_is(
     tmp_path, clock, database_url, monkeypatch
 ):

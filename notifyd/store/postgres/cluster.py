@@ -132,7 +132,9 @@ class PostgresCluster(Cluster):
         return [seq for (seq,) in await db.all(sql, (self.LEASE,))]
 
     async def reserve(self, lane: str, now: float, limit: int, held: Collection[int]) -> list[Candidate]:
-        if self._writer.refusal:
+        if (
+            self._writer.refusal or not self.holds_lease
+        ):  # it could claim none, only keep them from the others
             return []
         async with self._pool.borrow() as connection:
             rows = await connection.fetch(RESERVE, self.node, lane, now, limit, list(held))
