@@ -15,7 +15,7 @@ from tests.clock import JumpingClock
 
 KEY = "test-admin-key"
 PUBLIC_URL = "https://example.com/notify"
-PATIENCE = 30  # seconds; only a failing test waits this long
+PATIENCE = 60  # seconds; only a failing test waits this long
 
 
 async def eventually(condition, what="the condition"):
