@@ -100,9 +100,8 @@ class Together:
         for line, name, provider, claimed_at, at, due_from, due_to, is_placed in self._db.execute(query):
             if line != line_now:
                 line_now, latest_due, latest, last_name, last_at = line, 0, None, None, 0
-            was_given_up = (
-                is_placed and at - claimed_at > self._world.vendors[provider].timeout
-            )  # and read only then
+            # The daemon may have given a call up before the provider read it.
+            was_given_up = is_placed and at - claimed_at > self._world.vendors[provider].timeout
             if due_to < latest_due and not was_given_up:
                 yield f"{name} reached {provider} after {latest}, which was behind it in the line {line}"
             seen["messages that queued behind the recipient's last"] += name != last_name and due_to < last_at
