@@ -90,7 +90,7 @@ class Lane:
         finally:
             del self._errands[seq]
             self._working.discard(seq)
-            if not errand.has_ended_delivery:  # so that may be ready again
+            if not errand.has_ended_delivery:  # it may be ready again
                 self.chore.wake()
 
     def _free_worker(self, seq: int) -> None:

@@ -132,7 +132,7 @@ def get(db: Reader, seq: int) -> Awaitable[Delivery | None]:
 
 
 async def as_it_is_now(tx: Transaction, earlier: Delivery) -> Delivery | None:
-    """`get`, for a row that has seldom changed: asking whether it has costs a quarter of reading it.
+    """`get`, for a row that has seldom changed: asking whether it has costs less than reading its columns.
 
     Whatever happens to a delivery is noted in its history, except an erasure and a step of the clock.
     """

@@ -132,9 +132,8 @@ class PostgresCluster(Cluster):
         return [seq for (seq,) in await db.all(sql, (self.LEASE,))]
 
     async def reserve(self, lane: str, now: float, limit: int, held: Collection[int]) -> list[Candidate]:
-        if (
-            self._writer.refusal or not self.holds_lease
-        ):  # it could claim none, only keep them from the others
+        # A node that can claim none would only keep them from the others.
+        if self._writer.refusal or not self.holds_lease:
             return []
         async with self._pool.borrow() as connection:
             rows = await connection.fetch(RESERVE, self.node, lane, now, limit, list(held))
