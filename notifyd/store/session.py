@@ -26,7 +26,7 @@ LOCK_BITS = 0xFFFF
 
 
 class Reader:
-    async def all(self, sql: str, params: Params = ()) -> list[Row]:
+    def all(self, sql: str, params: Params = ()) -> Awaitable[list[Row]]:
         raise NotImplementedError
 
     async def one(self, sql: str, params: Params = ()) -> Row | None:
@@ -56,14 +56,14 @@ class Transaction(Reader):
         # Each delivery that this job has read, with its stored values: one object per row, so none goes stale.
         self.deliveries: dict[int, tuple[Any, Row]] = {}
 
-    async def execute(self, sql: str, params: Params = ()) -> int:
+    def execute(self, sql: str, params: Params = ()) -> Awaitable[int]:
         """Returns the number of rows changed."""
         raise NotImplementedError
 
     async def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
         raise NotImplementedError
 
-    async def insert(self, sql: str, params: Params) -> int:
+    def insert(self, sql: str, params: Params) -> Awaitable[int]:
         """Returns the new row's `seq`."""
         raise NotImplementedError
 

@@ -2,10 +2,11 @@
 
 import math
 import sqlite3
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
+from operator import attrgetter
 from time import monotonic, thread_time
-from types import NoneType
-from typing import Any
+from types import NoneType, coroutine
+from typing import Any, cast
 
 import aiosqlite
 
@@ -37,13 +38,9 @@ class DirectReader(Reader):
         return self.connection.execute(sql, params).fetchall()
 
 
-class _Pause:
-    """Awaiting it hands control to `in_step`."""
-
-    __await__: Any = (None,).__iter__
-
-
-_PAUSE = _Pause()
+# What is wanted of a statement's cursor, its SQL and its parameters.
+Statement = tuple[Callable[[sqlite3.Cursor], Any], str, Params]
+_ROWS, _COUNT, _SEQ = sqlite3.Cursor.fetchall, attrgetter("rowcount"), attrgetter("lastrowid")
 
 
 class SqliteTransaction(Transaction):
@@ -52,69 +49,78 @@ class SqliteTransaction(Transaction):
         self.connection = connection
         self.is_in_step = is_in_step
 
-    async def all(self, sql: str, params: Params = ()) -> list[Row]:
+    @coroutine
+    def all(self, sql: str, params: Params = ()) -> Generator[Statement, Any, Any]:
         if self.is_in_step:
-            await _PAUSE
-        rows = self.connection.execute(sql, params).fetchall()
-        if self.is_in_step:
-            await _PAUSE
-        return rows
+            return (yield _ROWS, sql, params)
+        return self.connection.execute(sql, params).fetchall()
 
-    async def execute(self, sql: str, params: Params = ()) -> int:
+    def execute(self, sql: str, params: Params = ()) -> Awaitable[int]:
+        return self._write(_COUNT, sql, params)
+
+    def insert(self, sql: str, params: Params) -> Awaitable[int]:
+        return self._write(_SEQ, sql, params)
+
+    @coroutine
+    def _write(self, read: Callable[[sqlite3.Cursor], int], sql: str, params: Params) -> Generator[Statement, Any, Any]:
         self.has_written = True
         if self.is_in_step:
-            await _PAUSE
-        changed = self.connection.execute(sql, params).rowcount
-        if self.is_in_step:
-            await _PAUSE
-        return changed
+            return (yield read, sql, params)
+        return read(self.connection.execute(sql, params))
 
     async def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
         self.has_written = True
         self.connection.executemany(sql, rows)
 
-    async def insert(self, sql: str, params: Params) -> int:
-        self.has_written = True
-        if self.is_in_step:
-            await _PAUSE
-        seq = self.connection.execute(sql, params).lastrowid
-        if self.is_in_step:
-            await _PAUSE
-        return seq or 0
-
     async def _in_step(self, parts: Sequence[Awaitable[Any]]) -> list[Any]:
-        return in_step(parts)
+        return in_step(self.connection, parts)
 
 
-def in_step(parts: Sequence[Awaitable[Any]], most_seconds: float = math.inf) -> list[Any]:
+def in_step(
+    connection: sqlite3.Connection, parts: Sequence[Awaitable[Any]], most_seconds: float = math.inf
+) -> list[Any]:
     """Each part's result, or the exception that it raised. The parts must not depend on one another.
 
-    All run to their next statement, then all run that statement, and so on. The same short stretch of code many
-    times over stays in the processor's caches, which saves about a quarter of the time.
+    All run until they yield their next statement, then all those statements run, and so on. The same short stretch
+    of code many times over stays in the processor's caches, which saves about a quarter of the time.
     """
-    results: list[Any] = [None] * len(parts)
+    runners = cast(Sequence[Generator[Statement, Any, Any]], parts)
+    results: list[Any] = [None] * len(runners)
+    execute = connection.cursor().execute
     give_up_at, cpu_before = monotonic() + most_seconds, thread_time()
-    running = {number: part.__await__() for number, part in enumerate(parts)}
+    answers: list[tuple[int, Any]] = [(number, None) for number in range(len(runners))]
     try:
-        while running:
-            for number, runner in list(running.items()):
+        while answers:
+            asked = []
+            for number, answer in answers:
                 try:
-                    next(runner)
+                    if isinstance(answer, Exception):
+                        asked.append((number, runners[number].throw(answer)))
+                    else:
+                        asked.append((number, runners[number].send(answer)))
                 except StopIteration as done:
                     results[number] = done.value
-                    del running[number]
                 except Exception as error:
-                    if is_fatal(error):
-                        raise
-                    results[number] = error
-                    del running[number]
+                    results[number] = _unless_fatal(error)
                 # The second clock costs a system call, but is not fooled by a busy machine.
                 if monotonic() > give_up_at and thread_time() - cpu_before > most_seconds:
                     raise TooSlow
+            answers = []
+            for number, (read, sql, params) in asked:
+                try:
+                    answers.append((number, read(execute(sql, params))))
+                except Exception as error:
+                    answers.append((number, _unless_fatal(error)))
     finally:
-        for runner in running.values():
+        for runner in runners:
             runner.close()
     return results
+
+
+def _unless_fatal(error: Exception) -> Exception:
+    if is_fatal(error):
+        raise error
+    return error
 
 
 class TooSlow(Exception):

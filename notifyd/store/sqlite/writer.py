@@ -117,7 +117,7 @@ class SqliteWriter(Writer):
         self._connection.execute("SAVEPOINT jobs")
         try:
             parts = [job.work(tx) for job, tx in zip(wave, shares, strict=True)]
-            outcomes = list(zip(wave, shares, in_step(parts, LONGEST_WAVE), strict=True))
+            outcomes = list(zip(wave, shares, in_step(self._connection, parts, LONGEST_WAVE), strict=True))
             is_whole = not any(isinstance(result, Exception) and tx.has_written for _, tx, result in outcomes)
         except TooSlow:
             is_whole = False
