@@ -5,7 +5,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 
 from tests.clock import JumpingClock
-from tests.providers.push_checks import failure_of, start_error
+from tests.providers.vendor_checks import failure_of, start_error
 from tests.servers.apns import KEY, FakeApns, apns_error
 from tests.servers.push import pem
 from tests.servers.vendor import html_page

@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 
 from tests.clock import JumpingClock
-from tests.providers.push_checks import failure_of, read_spec, start_error
+from tests.providers.vendor_checks import failure_of, spec, start_error
 from tests.servers.fcm import FakeFcm, fcm_error, rsa_key
 from tests.servers.push import pem
 from tests.servers.vendor import HANG_UP, Answer, html_page
@@ -33,7 +33,7 @@ def as_json_schema(node):
 
 
 async def test_requests_match_googles_schema(fcm):
-    discovery = json.loads(read_spec("fcm_v1_send.discovery.json"))
+    discovery = spec("fcm_v1_send.discovery.json")
     definitions = {name: as_json_schema(node) for name, node in discovery["schemas"].items()}
     validator = jsonschema.Draft202012Validator({"$defs": definitions, "$ref": "#/$defs/SendMessageRequest"})
     provider = fcm.provider()

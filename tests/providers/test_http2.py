@@ -7,7 +7,7 @@ from h2.errors import ErrorCodes
 from h2.settings import SettingCodes
 
 from tests.clock import JumpingClock
-from tests.providers.push_checks import failure_of
+from tests.providers.vendor_checks import failure_of
 from tests.servers.apns import FakeApns
 from tests.servers.vendor import HANG
 

@@ -14,11 +14,9 @@ from notifyd.addresses import Mailbox
 from notifyd.providers import mime
 from notifyd.providers.base import Failure
 from notifyd.providers.html_text import html_to_text
-from notifyd.providers.smtp import Smtp
-from notifyd.providers.smtp_settings import SmtpSettings
-from tests.clock import JumpingClock
 from tests.providers.mail_samples import attachment, message
 from tests.servers.mailpit import Mailpit
+from tests.servers.vendor import make_provider
 
 SENDER = Mailbox("Shop", "hello@example.com")
 NOW = 1_800_000_000
@@ -229,7 +227,7 @@ async def test_mailpit_reads_a_seeded_sample_as_it_was_written(tmp_path):
         for n in range(60)
     ]
     async with Mailpit(tmp_path) as mailpit:
-        provider = Smtp("relay", SmtpSettings.model_validate(mailpit.settings()), JumpingClock())
+        provider = make_provider(mailpit.settings())
         for sent in sample:
             await provider.send(sent)
         await provider.close()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from notifyd.errors import Refusal
 from notifyd.providers.base import Message
 from notifyd.providers.push import PayloadFormat, to_json
-from tests.providers.push_checks import failure_of
+from tests.providers.vendor_checks import check_refusal, failure_of
 from tests.servers.apns import FakeApns
 from tests.servers.fcm import FakeFcm
 from tests.servers.vendor import CUT_OFF, ENDLESS, HANG, HANG_UP, Answer, html_page
@@ -123,9 +123,8 @@ async def test_what_cannot_fit_is_refused_on_intake_by_name(vendor):
         ({"body": "\ud83c"}, "invalid_request", "content"),
         *(({"data": {key: "x"}}, "invalid_request", "content.data") for key in reserved[vendor.platform]),
     ]:
-        with pytest.raises(Refusal) as caught:
-            provider.check(vendor.message(**changes))
-        assert (caught.value.code, caught.value.field) == (code, field)
+        refusal = check_refusal(provider, vendor.message(**changes))
+        assert (refusal.code, refusal.field) == (code, field)
         assert (await failure_of(provider.send(vendor.message(**changes)))).kind == "bad"
     assert vendor.requests == []
 

@@ -8,24 +8,19 @@ from contextlib import AsyncExitStack
 
 import pytest
 import uvloop
-from pydantic import ValidationError
 
 from notifyd.addresses import Mailbox
-from notifyd.fields import explain
 from notifyd.providers import smtp
-from notifyd.providers.base import Failure
 from notifyd.providers.smtp import Smtp
 from notifyd.providers.smtp_settings import SmtpSettings
 from tests.clock import JumpingClock
 from tests.providers.mail_samples import attachment, message
+from tests.providers.vendor_checks import failure_of, start_error
 from tests.servers.mailpit import Mailpit
 from tests.servers.smtp import HANG_UP, SmtpServer
+from tests.servers.vendor import make_provider
 
 LOGIN = ("shop", "pässword 1")
-
-
-def provider_for(table):
-    return Smtp("relay", SmtpSettings.model_validate(table), JumpingClock())
 
 
 @pytest.fixture
@@ -34,7 +29,7 @@ async def start():
 
         async def start(settings=None, **options):
             server = await stack.enter_async_context(SmtpServer(**options))
-            provider = provider_for(server.settings(**settings or {}))
+            provider = make_provider(server.settings(**settings or {}), JumpingClock())
             stack.push_async_callback(provider.close)
             return server, provider
 
@@ -53,7 +48,7 @@ async def raw_server():
 
             listener = await asyncio.start_server(handle, "127.0.0.1", 0)
             stack.callback(listener.close)
-            return provider_for(SmtpServer(port=listener.sockets[0].getsockname()[1]).settings(**settings))
+            return make_provider(SmtpServer(port=listener.sockets[0].getsockname()[1]).settings(**settings))
 
         yield raw_server
 
@@ -77,12 +72,6 @@ def once(reply):
 
 async def never(_):
     await asyncio.Event().wait()
-
-
-async def failure_of(call):
-    with pytest.raises(Failure) as raised:
-        await call
-    return raised.value
 
 
 @pytest.mark.parametrize("tls", ["none", "starttls", "implicit"])
@@ -326,7 +315,7 @@ def test_25_mb_reach_mailpit_intact_without_being_copied_whole(tmp_path, run):
 
     async def send():
         async with Mailpit(tmp_path) as mailpit:
-            provider = provider_for(mailpit.settings())
+            provider = make_provider(mailpit.settings())
             await provider.probe()
             tracemalloc.start()
             try:
@@ -360,6 +349,4 @@ def test_the_port_follows_the_tls_mode(tls, port):
     ],
 )
 def test_a_setting_that_cannot_work_is_refused_with_the_fix(settings, words):
-    with pytest.raises(ValidationError) as raised:
-        SmtpSettings.model_validate({"type": "smtp", "host": "::1", "from": "a@example.com"} | settings)
-    assert words in str(explain(raised.value, SmtpSettings))
+    assert words in start_error({"type": "smtp", "host": "::1", "from": "a@example.com"} | settings)

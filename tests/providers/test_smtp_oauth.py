@@ -6,12 +6,11 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
-from notifyd.providers.base import Failure
-from notifyd.providers.smtp import Smtp
-from notifyd.providers.smtp_settings import SmtpSettings
 from tests.clock import JumpingClock
 from tests.providers.mail_samples import message
+from tests.providers.vendor_checks import failure_of
 from tests.servers.smtp import SmtpServer
+from tests.servers.vendor import make_provider
 
 USER = "hello@example.com"
 
@@ -37,8 +36,7 @@ async def account(aiohttp_server, request):
     oauth = {"token_url": url, "client_id": "app", "client_secret": "app-secret"}
     oauth |= getattr(request, "param", {"refresh_token": "r-0"})
     async with SmtpServer(tls="starttls", login=(USER, ""), mechanisms=("LOGIN", "XOAUTH2")) as account.smtp:
-        settings = SmtpSettings.model_validate(account.smtp.settings(oauth=oauth))
-        account.provider = Smtp("gmail", settings, JumpingClock())
+        account.provider = make_provider(account.smtp.settings(oauth=oauth), JumpingClock())
         yield account
         await account.provider.close()
 
@@ -95,14 +93,12 @@ async def test_a_revoked_token_is_replaced_once_for_all_without_a_failure(accoun
 )
 async def test_a_refused_token_request_is_classified(account, status, body, kind, words):
     account.answer = lambda _: web.Response(status=status, text=body)
-    with pytest.raises(Failure) as raised:
-        await account.provider.send(message())
-    assert raised.value.kind == kind
-    assert words in raised.value.words
+    failure = await failure_of(account.provider.send(message()))
+    assert failure.kind == kind
+    assert words in failure.words
 
 
 async def test_a_token_request_that_breaks_off_is_no_mail_maybe_sent(account):
     account.answer = lambda request: request.transport.abort() or web.Response()
-    with pytest.raises(Failure) as raised:
-        await account.provider.send(message())
-    assert (raised.value.kind, raised.value.maybe_sent) == ("transient", False)
+    failure = await failure_of(account.provider.send(message()))
+    assert (failure.kind, failure.maybe_sent) == ("transient", False)

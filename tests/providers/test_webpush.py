@@ -1,15 +1,11 @@
-import json
-
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from notifyd.errors import Refusal
-from notifyd.providers.base import Failure
 from notifyd.providers.http_client import Reply
 from notifyd.providers.webpush_encryption import encrypt_with
 from notifyd.push_tokens import from_base64url, to_base64url
 from tests.clock import JumpingClock
-from tests.providers.push_checks import failure_of, read_spec, start_error
+from tests.providers.vendor_checks import check_refusal, failure_of, spec, start_error
 from tests.servers.vendor import Answer
 from tests.servers.webpush import VAPID_KEY, FakeWebPush
 
@@ -33,7 +29,7 @@ def offline(provider):
 
 
 def test_encryption_gives_the_example_of_rfc_8291():
-    vector = json.loads(read_spec("rfc8291_vector.json"))
+    vector = spec("rfc8291_vector.json")
     names = ("as_private", "salt", "ua_public", "auth_secret")
     private, salt, browser_key, auth = (from_base64url(vector[name]) for name in names)
     key = ec.derive_private_key(int.from_bytes(private), ec.SECP256R1())
@@ -173,11 +169,9 @@ async def test_any_other_endpoint_is_refused_on_intake_and_at_send(service):
         "https://one.example.com/a\n",
         "https://one.example.com/" + "a" * 5000,
     ]:
-        with pytest.raises(Refusal) as refusal:
-            provider.check(service.message(address=endpoint))
-        with pytest.raises(Failure) as failure:
-            await provider.send(service.message(address=endpoint))
-        assert (refusal.value.field, failure.value.kind) == ("subscription.endpoint", "bad")
+        refusal = check_refusal(provider, service.message(address=endpoint))
+        failure = await failure_of(provider.send(service.message(address=endpoint)))
+        assert (refusal.field, failure.kind) == ("subscription.endpoint", "bad")
     assert posted == []
 
 

@@ -1,4 +1,4 @@
-"""Small helpers for the HTTP vendors' tests."""
+"""Small helpers for the providers' tests."""
 
 import json
 from pathlib import Path
@@ -13,6 +13,7 @@ from notifyd.providers.base import Failure, Message
 
 HOOK = "https://notify.example.com/base/hooks/vendor"
 PHONE = "+12025550143"
+# The vendors' schemas have licences of their own, so they are kept outside the repository.
 SPECS = Path(__file__).parents[3] / "shared" / "reference" / "specs"
 
 
@@ -22,7 +23,7 @@ def sms(**fields):
 
 def spec(name):
     if not (SPECS / name).exists():
-        pytest.skip("the vendors' schemas are not here")
+        pytest.skip(f"{name} is not at hand")
     return json.loads((SPECS / name).read_text())
 
 
