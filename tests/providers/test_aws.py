@@ -8,7 +8,6 @@ import hashlib
 import json
 import time
 
-import boto3
 import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -22,26 +21,14 @@ from notifyd.providers.http_client import Reply
 from tests.providers.mail_samples import attachment, message
 from tests.providers.vendor_checks import HOOK, PHONE, failure_of, sms
 from tests.servers.aws import KEY_ID, LOGIN, REGION, SECRET_KEY, FakeSes, FakeSns
+from tests.servers.moto import ACCOUNT, client, moto_server
 from tests.servers.vendor import Answer
-
-ACCOUNT = "123456789012"
 
 
 @pytest.fixture(scope="module")
 def moto_url():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        from moto.server import ThreadedMotoServer
-
-        server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-        server.start()
-        yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-        server.stop()
-
-
-def client(service, url):
-    keys = {"aws_access_key_id": KEY_ID, "aws_secret_access_key": SECRET_KEY}
-    return boto3.client(service, REGION, endpoint_url=url, **keys)
+    with moto_server() as url:
+        yield url
 
 
 @pytest.mark.parametrize("token", [None, "fake/token=="])

@@ -154,13 +154,16 @@ class FakeVendor:
         scripted = self._script.popleft() if self._script else self.outage
         return await (scripted or self.answer(request))(raw)
 
-    async def __aenter__(self):
+    async def _listen(self, tls=None):
         server = web.Server(self._handle, handler_cancellation=True, access_log=None)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls).start()
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._runner.addresses[0][1]}"
         return self
+
+    async def __aenter__(self):
+        return await self._listen()
 
     async def __aexit__(self, *_):
         for provider in self._providers:

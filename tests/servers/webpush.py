@@ -8,7 +8,6 @@ from typing import ClassVar
 
 import http_ece
 import jwt
-from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from notifyd.providers.webpush_encryption import public_bytes
@@ -90,9 +89,4 @@ class FakeWebPush(FakePushVendor):
         return Answer(201, "", {"Location": ref})
 
     async def __aenter__(self):
-        server = web.Server(self._handle, handler_cancellation=True, access_log=None)
-        self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self.server_tls()).start()
-        self.url = f"https://127.0.0.1:{self._runner.addresses[0][1]}"
-        return self
+        return await self._listen(self.server_tls())

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from typing import ClassVar
 
+from notifyd.clock import Clock
 from tests.harness import PUBLIC_URL, eventually
 from tests.servers.aws import FakeSes
 from tests.servers.gateway import WEBHOOK_SECRET, FakeGateway, signed_receipt
@@ -31,6 +32,8 @@ class SmtpVendor:
     }
     SILENCE = "silence"
     ODD_REPLIES = ("<!DOCTYPE html><h1>Sign in</h1>", " ", HANG_UP, "451-" + "x" * 200_000)
+
+    clock = Clock()  # dates the receipts; `start_with` puts the daemon's here
 
     def __init__(self):
         self.server = SmtpServer(tls="starttls", login=("shop", "secret"))

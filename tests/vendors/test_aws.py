@@ -2,35 +2,27 @@
 
 from collections import defaultdict
 
-import boto3
 import pytest
 
 from tests.consent.helpers import send_batch
 from tests.harness import eventually
-from tests.servers.aws import KEY_ID, LOGIN, REGION, SECRET_KEY, FakeSes
+from tests.servers.aws import LOGIN, REGION, FakeSes
+from tests.servers.moto import ACCOUNT, client, moto_server
 from tests.servers.sendgrid import FakeSendGrid
 from tests.vendors.helpers import rate_of, start_with
 
 
 @pytest.fixture
-def moto_url(monkeypatch):
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    server.stop()
+def moto_url():
+    with moto_server() as url:
+        yield url
 
 
 async def test_a_mail_and_an_sms_reach_moto(moto_url, start):
     from moto.ses.models import ses_backends
     from moto.sns.models import sns_backends
 
-    keys = {"aws_access_key_id": KEY_ID, "aws_secret_access_key": SECRET_KEY}
-    boto3.client("ses", REGION, endpoint_url=moto_url, **keys).verify_email_identity(
-        EmailAddress="desk@example.com"
-    )
+    client("ses", moto_url).verify_email_identity(EmailAddress="desk@example.com")
     login = {**LOGIN, "base_url": moto_url}
     ses = {"type": "ses", "from": "desk@example.com", **login}
     notifyd = await start(providers={"ses": ses, "sns": {"type": "sns", **login}})
@@ -40,10 +32,10 @@ async def test_a_mail_and_an_sms_reach_moto(moto_url, start):
     mail, sms = [await notifyd.wait_for(sent, "sent", channel=channel) for channel in ("email", "sms")]
 
     # moto's state is the whole process's, so it is taken out again for other tests.
-    kept = ses_backends["123456789012"][REGION].sent_messages.pop()
+    kept = ses_backends[ACCOUNT][REGION].sent_messages.pop()
     assert (kept.id, set(kept.destinations)) == (mail["provider_ref"], {"zoe@example.com"})
     assert "The body of Hello" in kept.raw_data
-    texted = sns_backends["123456789012"][REGION].sms_messages.pop(sms["provider_ref"])
+    texted = sns_backends[ACCOUNT][REGION].sms_messages.pop(sms["provider_ref"])
     assert texted == ("+12025550177", "The body of Hello")
 
 
