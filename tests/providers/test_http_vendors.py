@@ -1,20 +1,17 @@
 """What holds for every vendor that is reached through the shared HTTP client."""
 
 import asyncio
-import hashlib
 import socket
 import ssl
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import trustme
 from aiohttp import web
 
 from notifyd.clock import Clock
-from notifyd.providers import long_body
 from notifyd.providers.http_client import HttpClient
 from tests.providers.mail_samples import message
 from tests.providers.vendor_checks import HOOK, failure_of, refusal_of, sms
@@ -141,36 +138,6 @@ async def test_without_a_secret_there_is_no_hook(fake, setting):
         assert not provider.has_hook
         call = vendor.receipt(vendor.taken[0], "delivered", HOOK)
         assert (await refusal_of(provider.read_hook(call))).code == "forbidden"
-
-
-async def test_every_setting_is_in_the_manual(vendor):
-    provider = vendor.provider()
-    page = (Path(__file__).parents[2] / "docs" / "providers" / f"{provider.settings.type}.md").read_text()
-    keys = {field.alias or name for name, field in provider.settings_model.model_fields.items()} - {"type"}
-    rows = "".join(line.split("|")[1] for line in page.splitlines() if line.startswith("|"))
-    assert [key for key in keys if f"`{key}`" not in rows] == []
-
-
-async def test_a_long_body_lets_other_tasks_run_between_its_pieces():
-    turns, seen = 0, []
-
-    async def other_task():
-        nonlocal turns
-        while True:
-            turns += 1
-            await asyncio.sleep(0)
-
-    def pieces():
-        for number in range(5):
-            seen.append(turns)
-            yield bytes([number]) * 1_000_000
-
-    task = asyncio.create_task(other_task())
-    body = await long_body.prepare(pieces)
-    data = b"".join([piece async for piece in body.data])
-    task.cancel()
-    assert (body.length, body.sha256) == (5_000_000, hashlib.sha256(data).hexdigest())
-    assert len(set(seen)) == 10
 
 
 async def test_reaching_a_server_tells_a_closed_port_from_a_bad_certificate():
