@@ -14,10 +14,11 @@ from pydantic import SecretStr, field_validator
 from notifyd.clock import Clock
 from notifyd.fields import BaseUrl, Secret
 from notifyd.providers.base import Failure, Message, Provider, ProviderSettings, Send
+from notifyd.providers.ca_file import CaFile, tls_context
 from notifyd.providers.http2 import Http2Client, Post
 from notifyd.providers.http_client import Reply
 from notifyd.providers.push import PayloadFormat, apple_flags, apple_headers, title_and_body, to_json
-from notifyd.providers.push_keys import CaFile, read_p256_key, tls_context
+from notifyd.providers.push_keys import read_p256_key
 from notifyd.units import MINUTE
 
 PRODUCTION_URL = "https://api.push.apple.com"

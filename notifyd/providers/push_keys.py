@@ -1,16 +1,10 @@
-"""The push vendors' private keys and trusted certificates, as settings that are checked at start."""
-
-import ssl
-from pathlib import Path
-from typing import Annotated
+"""The push vendors' private keys, read from PEM, with the cause if one cannot be."""
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
-from pydantic import AfterValidator, SecretStr
-
-from notifyd.fields import ConfigPath
+from pydantic import SecretStr
 
 
 def read_pem_key(secret: SecretStr) -> PrivateKeyTypes:
@@ -31,24 +25,3 @@ def read_p256_key(secret: SecretStr) -> ec.EllipticCurvePrivateKey:
     if not (isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(key.curve, ec.SECP256R1)):
         raise ValueError("this is another kind of key; it must be an elliptic-curve key on P-256")
     return key
-
-
-def tls_context(ca_file: Path | None) -> ssl.SSLContext:
-    """Trusts the system's authorities, and those in the file."""
-    context = ssl.create_default_context()
-    if ca_file:
-        context.load_verify_locations(ca_file)
-    return context
-
-
-def _check_ca_file(path: Path) -> Path:
-    try:
-        ssl.create_default_context(cafile=path)
-    except ssl.SSLError:
-        raise ValueError(f"{path} holds no PEM certificate") from None
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    return path
-
-
-CaFile = Annotated[ConfigPath, AfterValidator(_check_ca_file)]

@@ -1,14 +1,13 @@
 """The keys of an `smtp` provider's table."""
 
 import re
-import ssl
-from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from notifyd.fields import ConfigPath, MailboxField, Secret, Strict, Url
+from notifyd.fields import MailboxField, Secret, Strict, Url
 from notifyd.providers.base import ProviderSettings
+from notifyd.providers.ca_file import CaFile
 from notifyd.providers.standard_webhooks import WebhookSecret
 
 USUAL_PORTS = {"starttls": 587, "implicit": 465, "none": 25}
@@ -44,7 +43,7 @@ class SmtpSettings(ProviderSettings):
     host: str
     port: int | None = Field(None, ge=1, le=65535)
     tls: Literal["starttls", "implicit", "none"] = "starttls"
-    ca_file: ConfigPath | None = None
+    ca_file: CaFile | None = None
     username: str | None = None
     password: Secret | None = None
     oauth: OAuthSettings | None = None
@@ -62,18 +61,6 @@ class SmtpSettings(ProviderSettings):
         if not _HOST.fullmatch(host):
             raise ValueError('use a name or address alone, such as "smtp.example.com"; the port goes in port')
         return host
-
-    @field_validator("ca_file")
-    @classmethod
-    def _holds_certificates(cls, path: Path | None) -> Path | None:
-        try:
-            if path:
-                ssl.create_default_context(cafile=path)
-        except ssl.SSLError:
-            raise ValueError(f"{path} holds no certificate in PEM form") from None
-        except OSError as error:
-            raise ValueError(f"cannot read {path}: {error.strerror}") from None
-        return path
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

@@ -344,7 +344,7 @@ def test_the_port_follows_the_tls_mode(tls, port):
         ({"username": "shop"}, "needs a password"),
         ({"password": "secret"}, "set username"),
         ({"ca_file": "missing.pem"}, "cannot read"),
-        ({"ca_file": __file__}, "holds no certificate"),
+        ({"ca_file": __file__}, "holds no PEM certificate"),
         ({"username": "a", "oauth": {"token_url": "https://example.com", "client_id": "a"}}, "refresh_token"),
     ],
 )
