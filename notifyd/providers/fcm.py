@@ -15,6 +15,7 @@ from notifyd.clock import Clock
 from notifyd.fields import BaseUrl, ConfigPath, Url, explain
 from notifyd.providers.base import Failure, Message, Provider, ProviderSettings, Send
 from notifyd.providers.http_client import HttpClient, Reply, usual_kind
+from notifyd.providers.http_provider import list_at, text_at
 from notifyd.providers.oauth import AccessToken
 from notifyd.providers.push import (
     PayloadFormat,
@@ -223,13 +224,8 @@ class Fcm(Provider[FcmSettings]):
 def _read_error(reply: Reply) -> tuple[str, str]:
     """FCM's error code, else Google's general one, and the text. Both are empty for any other reply."""
     error = reply.json().get("error")
-    if not isinstance(error, dict):
-        return "", ""
-    code = error.get("status", "")
-    for detail in details if isinstance(details := error.get("details"), list) else ():
-        if isinstance(detail, dict):
-            code = detail.get("errorCode", code)
-    return str(code), str(error.get("message", ""))
+    own_codes = (text_at(detail, "errorCode") for detail in list_at(error, "details"))
+    return next(filter(None, own_codes), text_at(error, "status")), text_at(error, "message")
 
 
 def _blames_token(reply: Reply) -> bool:

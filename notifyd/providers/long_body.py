@@ -1,4 +1,4 @@
-"""A request body that may be tens of megabytes, measured and sent a piece at a time."""
+"""A mail that may be tens of megabytes: built, measured and sent without holding up the event loop."""
 
 import asyncio
 import hashlib

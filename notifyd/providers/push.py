@@ -8,6 +8,7 @@ from typing import Any
 
 from notifyd.errors import Refusal, invalid
 from notifyd.providers.base import Failure, Message
+from notifyd.providers.limits import too_large
 from notifyd.units import DAY
 
 LONGEST_TTL = 28 * DAY  # FCM's limit, and within the others'
@@ -89,8 +90,7 @@ class PayloadFormat:
         if excess > 0:
             title_is_larger = len(to_json(message.subject)) > len(to_json(dict(message.data)))
             field = "content.subject" if title_is_larger else "content.data"
-            detail = f"{field}: {excess} bytes more than fit a payload of {self.vendor}; shorten it"
-            raise Refusal("too_large", detail, field=field)
+            raise too_large(field, f"{excess} bytes more than fit a payload of {self.vendor}; shorten it")
 
     def _size(self, message: Message, body: str) -> int:
         return len(to_json(self.build(message, body)))

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from notifyd.clock import Clock, Timer
-from notifyd.providers import generic_receipt, mime
+from notifyd.providers import generic_receipt, long_body, mime
 from notifyd.providers.base import HookCall, Message, Provider, Receipt, Send
 from notifyd.providers.smtp_link import Link, LinkDead
 from notifyd.providers.smtp_login import Dialer
@@ -15,7 +15,6 @@ from notifyd.providers.smtp_settings import SmtpSettings
 IDLE_LIFETIME = 30.0
 # A server that is slow to accept a mail usually delivers it, so giving up early makes a duplicate.
 ACCEPTANCE_WAIT = 600.0
-LONGEST_TEXT_ON_LOOP = 100_000
 
 
 class Smtp(Provider[SmtpSettings]):
@@ -44,7 +43,7 @@ class Smtp(Provider[SmtpSettings]):
             async def send(message: Message) -> str:
                 nonlocal link
                 started = self.clock.now()
-                chunks = await self._build(message, started)
+                chunks = await long_body.build(mime.build, message, self.settings.sender, started)
                 try:
                     return await self._send_over(link, message, chunks)
                 except LinkDead:
@@ -82,11 +81,6 @@ class Smtp(Provider[SmtpSettings]):
         idle, self._idle = self._idle, []
         await _say_goodbye(idle)
         await self._dialer.close()
-
-    async def _build(self, message: Message, now: float) -> list[bytes]:
-        if len(message.body) + len(message.html or "") > LONGEST_TEXT_ON_LOOP:
-            return await asyncio.to_thread(mime.build, message, self.settings.sender, now)
-        return mime.build(message, self.settings.sender, now)
 
     async def _send_over(self, link: Link, message: Message, chunks: list[bytes]) -> str:
         sender = mime.wire_address((message.sender or self.settings.sender).address)

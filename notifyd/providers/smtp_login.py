@@ -129,7 +129,7 @@ class Dialer:
                 break
         if response.code == 235:
             return
-        text = _printable(response.message)
+        text = response.message
         for hidden in filter(None, [*map(bytes.decode, lines), secret]):
             text = text.replace(hidden, "[hidden]")  # some servers quote the line that they refuse
         failure = refusal("session", Reply(response.code, text))
@@ -146,7 +146,7 @@ class Dialer:
         if isinstance(error, aiosmtplib.SMTPResponseException):
             if error.code < 0:  # aiosmtplib's own words, which can quote a line of the login
                 return Failure("transient", f"{self._server} does not answer in SMTP")
-            return refusal("session", Reply(error.code, _printable(error.message)))
+            return refusal("session", Reply(error.code, error.message))
         if isinstance(error, TimeoutError):
             return Failure("transient", f"no answer from {self._server} in {self._settings.timeout:g} s")
         return Failure("transient", f"cannot connect to {self._server}: {cause}")
@@ -158,8 +158,3 @@ def _own_name(own_address: str) -> str:
     if _FULL_NAME.fullmatch(name):
         return name
     return f"[IPv6:{own_address}]" if ":" in own_address else f"[{own_address}]"
-
-
-def _printable(text: str) -> str:
-    """aiosmtplib turns bytes that are not UTF-8 into surrogates, which cannot be stored."""
-    return text.encode(errors="replace").decode()

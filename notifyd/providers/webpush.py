@@ -162,7 +162,7 @@ def _fit_payload(message: Message, host: str) -> Mapping[str, Any]:
 def _classify(reply: Reply, endpoint: str) -> Failure:
     # Microsoft explains itself in a header. The path is the subscription's secret, and error pages echo it.
     words = reply.headers.get("X-WNS-Error-Description") or reply.text
-    words = words.replace(split_endpoint(endpoint)[1], "/...")[:200].encode(errors="replace").decode()
+    words = words.replace(split_endpoint(endpoint)[1], "/...")[:200]
     if reply.ok:
         return reply.unconfirmed()
     # A web page with a 404 comes from a front server that has lost its way, and all would get it.
