@@ -77,6 +77,8 @@ class Http2Client:
             )
         except ssl.SSLCertVerificationError as error:
             raise Failure("config", f"bad certificate at {host}: {error.verify_message}") from None
+        except UnicodeError:
+            raise Failure("transient", f"cannot connect to {host}:{port}: not a host name") from None
         except OSError as error:
             cause = error.strerror or type(error).__name__
             raise Failure("transient", f"cannot connect to {host}:{port}: {cause}") from None

@@ -82,7 +82,7 @@ class Dialer:
             )
         except BaseException as error:
             client.close()
-            if isinstance(error, aiosmtplib.SMTPException | OSError):
+            if isinstance(error, aiosmtplib.SMTPException | OSError | UnicodeError):
                 raise self._explain(error) from None
             raise
 
@@ -147,6 +147,8 @@ class Dialer:
             if error.code < 0:  # aiosmtplib's own words, which can quote a line of the login
                 return Failure("transient", f"{self._server} does not answer in SMTP")
             return refusal("session", Reply(error.code, error.message))
+        if isinstance(error, UnicodeError):
+            return Failure("transient", f"cannot connect to {self._server}: not a host name")
         if isinstance(error, TimeoutError):
             return Failure("transient", f"no answer from {self._server} in {self._settings.timeout:g} s")
         return Failure("transient", f"cannot connect to {self._server}: {cause}")

@@ -142,6 +142,14 @@ async def test_a_quiet_connection_is_kept_if_it_answers_a_ping_and_replaced_if_n
     assert (len(apns.taken), len(apns.connections)) == (3, 2)
 
 
+async def test_a_host_name_that_cannot_be_looked_up_is_a_failure(apns):
+    failure = await failure_of(apns.provider(base_url="https://push..invalid").probe())
+    assert (failure.kind, failure.words) == (
+        "transient",
+        "cannot connect to push..invalid:443: not a host name",
+    )
+
+
 async def test_a_server_without_http2_is_a_config_failure():
     async with FakeApns(protocol="http/1.1") as apns:
         failure = await failure_of(apns.provider().probe())
