@@ -127,7 +127,7 @@ async def test_a_server_that_quotes_the_login_does_not_get_it_into_the_error(raw
 
 async def test_a_host_name_that_cannot_be_looked_up_is_a_failure():
     too_long_in_punycode = "é" * 63 + ".invalid"
-    failure = await failure_of(make_provider(SmtpServer().settings(host=too_long_in_punycode)).probe())
+    failure = await failure_of(make_provider(SmtpServer(port=25).settings(host=too_long_in_punycode)).probe())
     assert (failure.kind, failure.words.endswith("not a host name")) == ("transient", True)
 
 
