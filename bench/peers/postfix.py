@@ -45,16 +45,25 @@ alias_maps =
 local_recipient_maps =
 relayhost = [127.0.0.1]:{sink}
 smtp_dns_support_level = disabled
+smtpd_relay_restrictions = permit_mynetworks, reject
+# Work that a relay of ready mail can do without. None of it bears on when the queue is synced.
 smtpd_peername_lookup = no
+smtpd_reject_unlisted_recipient = no
+local_header_rewrite_clients =
+enable_original_recipient = no
+disable_mime_input_processing = yes
+disable_mime_output_conversion = yes
+smtputf8_enable = no
+# A kept connection goes to the cache's process and back for each mail. On loopback, a new one costs less.
+smtp_connection_cache_on_demand = no
 in_flow_delay = 0
-smtp_connection_cache_destinations = static:all
 initial_destination_concurrency = {sessions}
 default_destination_concurrency_limit = {sessions}
 max_use = 100000
 """
 
 MASTER_CF = """
-127.0.0.1:{port} inet n - n - - smtpd
+127.0.0.1:{port} inet n - n - 0 smtpd
 cleanup unix n - n - 0 cleanup
 qmgr unix n - n 300 1 qmgr
 rewrite unix - - n - - trivial-rewrite
@@ -63,11 +72,10 @@ defer unix - - n - 0 bounce
 trace unix - - n - 0 bounce
 flush unix n - n - 0 flush
 proxymap unix - - n - - proxymap
-smtp unix - - n - - smtp
+smtp unix - - n - 0 smtp
 error unix - - n - - error
 retry unix - - n - - error
 anvil unix - - n - 1 anvil
-scache unix - - n - 1 scache
 postlog unix-dgram n - n - 1 postlogd
 """
 
