@@ -42,8 +42,12 @@ def _dramatiq(workers: Workers, folder: Path, env: dict[str, str]) -> Iterator[N
     consumer = [tool("peers/bin/dramatiq"), "with_dramatiq", "-p", workers.processes, "-t", workers.threads]
     with running("redis", [*redis, "--appendonly", "yes", "--appendfsync", "always"], folder, env) as server:
         server.wait_for_port(port)
-        # Fetching far ahead saves calls to Redis, each of which waits for a sync.
-        tuning = {"dramatiq_queue_prefetch": "256"}
+        tuning = {
+            # Fetching far ahead saves calls to Redis, each of which waits for a sync.
+            "dramatiq_queue_prefetch": "256",
+            # In ms. By default an idle worker sleeps for up to a second, which is much of a short run.
+            "dramatiq_worker_timeout": "50",
+        }
         with running("dramatiq", [*consumer, "--worker-shutdown-timeout", 1000], folder, env | tuning):
             yield
 
