@@ -70,14 +70,14 @@ def main() -> int:
     disks = (given.disk,) if given.disk else tuple(EXTRA_MICROSECONDS)
     keep = given.keep and given.keep.resolve()
     options = Options(
-        given.seconds,
-        given.repeats,
-        given.users,
-        given.stored,
-        disks,
-        keep,
-        not given.no_postfix,
-        given.connections,
+        seconds=given.seconds,
+        repeats=given.repeats,
+        users=given.users,
+        stored=given.stored,
+        disks=disks,
+        keep=keep,
+        postfix=not given.no_postfix,
+        connections=given.connections,
     )
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # unwinding ends every child

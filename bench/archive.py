@@ -9,12 +9,10 @@ from contextlib import closing
 from pathlib import Path
 from shutil import rmtree
 
-from bench import load
-from bench.daemon import MOST_IN_CALL, SANDBOX, http_provider, notifyd, user
+from bench.daemon import SANDBOX, notifyd, user
 from bench.processes import wait_for_count
 from bench.report import progress
 from bench.rig import ACTIVE_USERS, BENCH
-from bench.sinks import nginx
 from notifyd.store.session import address_key, lock_of
 from notifyd.store.stats import ALL_TIME, KEPT_FOR, LATENCY_BUCKETS
 from notifyd.units import DAY, HOUR
@@ -23,16 +21,7 @@ BUSY_USER = 0  # gets one message in 500, so that the user's pages are full at a
 CALL_RESULTS = {"dead_address": "dead", "refused": "bad", "attempts_used_up": "transient"}
 
 
-def send_real(data: Path, count: int) -> None:
-    with nginx() as sink, notifyd(http_provider(sink.port), data=data) as daemon:
-        daemon.add_users()
-        for start in range(0, count, MOST_IN_CALL):
-            numbers = range(start, min(start + MOST_IN_CALL, count))
-            daemon.send_batch([load.order("sms", number % ACTIVE_USERS) for number in numbers])
-        sink.wait_for(count)
-
-
-def users_for(count: int) -> int:
+def _users_for(count: int) -> int:
     return max(count // 5, ACTIVE_USERS)
 
 
@@ -88,7 +77,7 @@ def _recount(db: sqlite3.Connection, now: float) -> None:
 
 
 def _generate(database: Path, count: int) -> None:
-    now, users = time.time(), users_for(count)
+    now, users = time.time(), _users_for(count)
     with closing(sqlite3.connect(database, isolation_level=None)) as db:
         db.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = OFF;"

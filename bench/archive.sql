@@ -42,7 +42,7 @@ INSERT INTO notifications (
     idempotency_key, request_hash, sensitive, campaign_seq, reason, body
 ) SELECT
     n,
-    printf('%010x', n) || lower(hex(randomblob(8))),  -- in order of time, as real ids are
+    printf('%011x', n) || lower(hex(randomblob(8))),  -- in order of time, as real ids are
     :now - 60.0 - (:count - n) * 1.0 * :span / :count,
     'bench', category, priority,
     'u' || CASE

@@ -1,4 +1,4 @@
-"""The load: single POSTs from wrk, or batches."""
+"""The load: the notification that callers post, and wrk to post it."""
 
 import json
 import random

@@ -68,18 +68,8 @@ def postgres() -> Iterator[Postgres]:
         if owner:
             shutil.chown(folder, owner)
             shutil.chown(folder / "password", owner)
-        setup = [
-            "-D",
-            "data",
-            "-U",
-            "bench",
-            "--pwfile=password",
-            "-A",
-            "password",
-            "-E",
-            "UTF8",
-            "--no-sync",
-        ]
+        setup = ["--pgdata=data", "--encoding=UTF8", "--no-sync"]
+        setup += ["--username=bench", "--pwfile=password", "--auth=password"]
         with running("initdb", [program("initdb"), *setup], folder, user=owner) as initdb:
             initdb.finish(PATIENCE)
         command = [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""]

@@ -31,7 +31,7 @@ NO_TARGET = Target()
 
 
 def ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
-    """Round by round, so that both sides of each met the same machine. None if a side did not run."""
+    """Round by round, so that both sides of each met the same machine. Empty if a side did not run."""
     return [a / b for a, b in zip(ours, theirs, strict=True)] if ours and theirs else []
 
 
