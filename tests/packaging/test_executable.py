@@ -32,10 +32,9 @@ print(json.dumps({
 
 
 @pytest.fixture
-def command(root, executable, cache):
+def installed(root, executable, cache):
     root.mount(executable, "/bin/notifyd")
     root.mount(cache, "/cache")
-    return root.command("notifyd", CACHE_DIRECTORY="/cache")
 
 
 def dashboard_page(link, page):
@@ -68,7 +67,7 @@ async def test_with_no_python_it_goes_from_init_to_a_delivered_mail_and_the_dash
     assert "payment_failed" in page
 
 
-def test_it_is_under_70_mb_and_holds_everything_with_a_fixed_sqlite(root, command, executable, cache):
+def test_it_is_under_70_mb_and_holds_everything_with_a_fixed_sqlite(root, installed, executable, cache):
     from notifyd.providers import BUILT_IN
 
     assert executable.stat().st_size < 70_000_000
@@ -86,7 +85,7 @@ def test_no_file_names_the_folder_that_it_was_built_in(cache):
 @pytest.mark.parametrize(
     "path", ["etc/pki/tls/certs/ca-bundle.crt", "etc/ssl/ca-bundle.pem", "home/named.pem", "home/other.pem"]
 )
-async def test_it_trusts_the_systems_authorities_and_no_others(root, command, path):
+async def test_it_trusts_the_systems_authorities_and_no_others(root, installed, path):
     variables = {"SSL_CERT_FILE": f"/{path}"} if "named" in path else {}
     async with SmtpServer(tls="starttls") as smtp:
         root.write(path, smtp.ca_file.read_bytes())
@@ -97,7 +96,7 @@ async def test_it_trusts_the_systems_authorities_and_no_others(root, command, pa
     assert (result.code, "certificate" in result.out) == ((69, True) if "other" in path else (0, False))
 
 
-def test_the_callers_python_settings_and_files_do_not_reach_it(root, command):
+def test_the_callers_python_settings_and_files_do_not_reach_it(root, installed):
     root.write("home/click.py", b"raise SystemExit(9)")
     variables = {"PYTHONPATH": "/home", "PYTHONHOME": "/home", "CACHE_DIRECTORY": "/cache"}
     assert ok(root.run("notifyd", "--version", **variables)).startswith("notifyd ")
