@@ -24,6 +24,7 @@ from tests.torture.sabotage import SABOTAGES
 
 USUAL_SECONDS = 18
 GENTLE_PACE = 50  # where each notification costs the machine twice as much
+MOST_USUAL_PACE = 400
 BRISK_PACE = 1000
 MOST_ROUNDS = 5
 SECONDS_UP_PER_KILL = 3.4  # on average, since every third signal is a clean stop
@@ -75,14 +76,14 @@ def make_plan(asked):
     kills, notifications = max(asked.kills, least.kills), max(asked.notifications, least.notifications)
     is_open_ended = not (asked.kills or asked.notifications or asked.sabotage)
     seconds = asked.seconds or (USUAL_SECONDS if is_open_ended else 0)
-    pace = min(max(round(notifications / kills / SECONDS_UP_PER_KILL), least.pace), 400)
+    pace = least.pace
+    if asked.brisk:
+        pace = BRISK_PACE
+    elif asked.notifications:
+        # So that the notifications and the kills reach their numbers at about the same time.
+        pace = min(max(round(notifications / kills / SECONDS_UP_PER_KILL), pace), MOST_USUAL_PACE)
     return replace(
-        least,
-        seconds=seconds,
-        kills=kills,
-        notifications=notifications,
-        pace=BRISK_PACE if asked.brisk else pace if asked.notifications else least.pace,
-        is_brisk=asked.brisk,
+        least, seconds=seconds, kills=kills, notifications=notifications, pace=pace, is_brisk=asked.brisk
     )
 
 
@@ -153,9 +154,8 @@ def main():
         verdict = judge(Ledger(asked.check / "ledger.db"))
         print(verdict.summary())
         return verdict.has_passed
-    signal.signal(
-        signal.SIGINT, signal.default_int_handler
-    )  # a shell's background job starts with it ignored
+    # A shell's background job starts with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # so the daemon is ended too
     plan = make_plan(asked)
     if plan.nodes > 1 and not postgres.programs():

@@ -51,12 +51,12 @@ class Machine(ExitStack):
         super().__init__()
         parts = []
         if "failing-syncs" in plan.extras:
-            parts.append(syncs := Syncs(folder))
-            self.syncs = syncs
+            self.syncs = Syncs(folder)
+            parts.append(self.syncs)
         if "clock-steps" in plan.extras:
-            parts.append(clock := Clock(folder))
-            self.clock = clock
-            self.callback(clock.tidy_up, node.pids)
+            self.clock = Clock(folder)
+            parts.append(self.clock)
+            self.callback(self.clock.tidy_up, node.pids)
         for part in parts:
             node.environment |= part.environment
         if parts:

@@ -77,7 +77,9 @@ class Plan:
             Vendor("relay", "email", rate=rate, burst=burst, max_connections=connections),
             Vendor("backup", "email", is_primary=False, max_connections=connections * 2 // 3),
             Vendor("trial", "sms", quota=self.pace // 2, quota_seconds=3600),
-            Vendor("texts", "sms", None, False, rate=rate, burst=burst, quota=self.pace, quota_seconds=2),
+            Vendor(
+                "texts", "sms", is_primary=False, rate=rate, burst=burst, quota=self.pace, quota_seconds=2
+            ),
             Vendor("android", "push", "fcm"),
             Vendor("apple", "push", "apns", is_steady=True, rate=rate, burst=burst),
         ]

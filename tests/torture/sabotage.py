@@ -1,6 +1,6 @@
 """Starts the daemon with one promise broken: python -m tests.torture.sabotage NAME serve --config FILE
 
-The only file here that touches notifyd's insides. Each sabotage names its seam, and the start fails if that has gone.
+The only file here that changes notifyd's insides. Each sabotage names its seam, and the start fails if that has gone.
 """
 
 import inspect

@@ -1,4 +1,4 @@
-"""The checker on small ledgers written by hand: each wrong is named, and each excuse is accepted."""
+"""The checker on small made-up ledgers: each wrong is named, and each excuse is accepted."""
 
 import subprocess
 import sys

@@ -21,6 +21,7 @@ NEEDED = (
     "receipts out of order",
     "repeated receipts",
 )
+# Needed too, but too many for the summary to list.
 ALSO_NEEDED = (
     *(f"calls that met the fault {fault}" for fault in FAULTS),
     *(f"{s} deliveries" for s in STATUSES),
