@@ -10,7 +10,7 @@ from notifyd.render.errors import MissingVariable, RenderError, TemplateError
 from notifyd.render.folder import TemplateFile, read_folder
 from notifyd.render.layout import Brand
 from notifyd.render.renderer import Context, Rendered, Renderer, Template
-from notifyd.render.sms import SmsSize, sms_segments
+from notifyd.render.sms import sms_segments
 from notifyd.render.source import TEMPLATE_ID, TemplateSource
 
 __all__ = [
@@ -21,7 +21,6 @@ __all__ = [
     "RenderError",
     "Rendered",
     "Renderer",
-    "SmsSize",
     "Template",
     "TemplateError",
     "TemplateFile",

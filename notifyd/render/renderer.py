@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
+from notifyd.providers.html_text import html_to_text
 from notifyd.render.budget import Run
 from notifyd.render.errors import RenderError
 from notifyd.render.layout import Brand, Layout
@@ -16,8 +17,6 @@ from notifyd.vocabulary import CHANNELS, Channel
 
 MAX_SUBJECT = 1000
 MAX_MARKDOWN = 100_000  # without the values, which are never parsed
-_SHORT_MARKDOWN = 1000  # any longer, and the conversion's own limits may refuse it
-_CONVERSION_ERRORS = (RenderError, IndexError, RecursionError)
 _LINE_BREAKS = re.compile(r"[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")
 
 
@@ -58,11 +57,8 @@ class Renderer:
     def compile(self, source: TemplateSource) -> "Template":
         return Template(self, source)
 
-    def words(self, locale: str | None) -> Mapping[str, str]:
-        """notifyd's own words in the nearest language, with English for any that it lacks."""
-        return self.layout.words.of(locale)
-
     def _convert_markdown(self, skeleton: str, language: str, unsubscribe: bool) -> tuple[Fill, Fill]:
+        # Imported on first use, which keeps the start quick.
         from notifyd.render.markdown import convert
 
         content, text = convert(skeleton)
@@ -76,50 +72,38 @@ class Template:
         self._parts = compile_parts(source)
         self._markup = self._parts.get("email.markdown") or self._parts.get("email.html")
 
-    def check(self, channel: Channel, context: Context) -> None:
-        """Raise what `render` would for this data, as a rule by running only the Jinja."""
-        _, _, skeleton, _ = self._run(channel, context)
-        if len(skeleton) > _SHORT_MARKDOWN and "email.markdown" in self._parts:
-            try:
-                self._markdown_fills(skeleton, context)
-            except _CONVERSION_ERRORS as error:
-                raise _blamed(error, "email.markdown") from None
-
     def render(self, channel: Channel, context: Context) -> Rendered:
-        subject, text, skeleton, values = self._run(channel, context)
-        if channel != "email":
-            return Rendered(subject, text)
+        if channel not in self.channels:
+            raise RenderError(f"the template has no {channel} part")
+        variables = {**context.data, "user": context.user, "unsubscribe_url": context.unsubscribe_url or ""}
+        if channel == "email":
+            return self._mail(variables, context)
+        if channel == "push":
+            title = self._heading("push.title", variables, context)
+            return Rendered(title, self._text("push.body", variables, context).strip())
+        if body := self._text("sms.body", variables, context).strip():
+            return Rendered("", body)
+        raise RenderError("the result is empty", field="sms.body")
+
+    def _mail(self, variables: dict[str, Any], context: Context) -> Rendered:
+        subject = self._heading("email.subject", variables, context)
+        text = self._text("email.text", variables, context)
+        values = [subject, variables["unsubscribe_url"]]  # layout.SUBJECT and layout.UNSUBSCRIBE_URL
+        skeleton = self._skeleton(variables, context, values)
         is_markdown = "email.markdown" in self._parts
         try:
             if is_markdown:
                 return self._markdown_mail(subject, skeleton, values, context)
             return self._written_mail(subject, text, skeleton, values, context)
-        except _CONVERSION_ERRORS as error:
+        except (RenderError, IndexError, RecursionError) as error:
             raise _blamed(error, "email.markdown" if is_markdown else "email.html") from None
 
-    def _run(self, channel: Channel, context: Context) -> tuple[str, str, str, list[str]]:
-        """Run the Jinja: the subject, the plain body, and the Markdown or HTML with its values apart."""
-        if channel not in self.channels:
-            raise RenderError(f"the template has no {channel} part")
-        url = context.unsubscribe_url or ""
-        variables = {**context.data, "user": context.user, "unsubscribe_url": url}
-        if channel == "sms":
-            if body := self._text("sms.body", variables, context).strip():
-                return "", body, "", []
-            raise RenderError("the result is empty", field="sms.body")
-        heading = "email.subject" if channel == "email" else "push.title"
-        subject = _LINE_BREAKS.sub(" ", self._text(heading, variables, context)).strip()
-        if len(subject) > MAX_SUBJECT:
-            raise RenderError(f"the result is over the limit of {MAX_SUBJECT:,} characters", field=heading)
-        if channel == "push":
-            return subject, self._text("push.body", variables, context).strip(), "", []
-        text = self._text("email.text", variables, context)
-        values = [subject, url]  # layout.SUBJECT and layout.UNSUBSCRIBE_URL
-        skeleton = self._skeleton(variables, context, values)
-        if len(skeleton) > MAX_MARKDOWN and "email.markdown" in self._parts:
-            cause = f"the result is over the limit of {MAX_MARKDOWN:,} characters of Markdown; loop over less"
-            raise RenderError(cause, field="email.markdown")
-        return subject, text, skeleton, values
+    def _heading(self, name: str, variables: dict[str, Any], context: Context) -> str:
+        """A subject or a push title, on one line."""
+        heading = _LINE_BREAKS.sub(" ", self._text(name, variables, context)).strip()
+        if len(heading) > MAX_SUBJECT:
+            raise RenderError(f"the result is over the limit of {MAX_SUBJECT:,} characters", field=name)
+        return heading
 
     def _text(self, name: str, variables: dict[str, Any], context: Context) -> str:
         part = self._parts.get(name)
@@ -139,13 +123,12 @@ class Template:
             return part.direct.skeleton
         return part.render(variables, Run(context.locale, context.timezone, values=values))
 
-    def _markdown_fills(self, skeleton: str, context: Context) -> tuple[Fill, Fill]:
-        language = self._renderer.layout.words.language(context.locale)
-        return self._renderer.markdown_fills(skeleton, language, bool(context.unsubscribe_url))
-
     def _markdown_mail(self, subject: str, skeleton: str, values: list[str], context: Context) -> Rendered:
+        if len(skeleton) > MAX_MARKDOWN:
+            cause = f"the result is over the limit of {MAX_MARKDOWN:,} characters of Markdown; loop over less"
+            raise RenderError(cause)
         layout, url = self._renderer.layout, context.unsubscribe_url
-        text, html = self._markdown_fills(skeleton, context)
+        text, html = self._renderer.markdown_fills(skeleton, layout.words.language(context.locale), bool(url))
         link = layout.text_link(context.locale, url) if url else ""
         return Rendered(subject, _with_footer(text(values), layout.brand.footer.strip(), link), html(values))
 
@@ -155,8 +138,6 @@ class Template:
         layout, url = self._renderer.layout, context.unsubscribe_url
         html = self._renderer.html_fill(skeleton)(values) if "email.html" in self._parts else None
         if html is not None and "email.text" not in self._parts:
-            from notifyd.providers.html_text import html_to_text
-
             text = html_to_text(html)
         if url and url not in text:
             text = _with_footer(text, layout.text_link(context.locale, url))

@@ -243,16 +243,15 @@ def test_an_operator_adds_a_language_and_overrides_words(tmp_path):
     (tmp_path / "pt_br.toml").write_text('unsubscribe = "Cancelar"')
     (tmp_path / "en.toml").write_text('unsubscribe_prompt = "Enough?"')
     renderer = Renderer(Brand(words_dir=tmp_path))
-    assert renderer.words("pt-BR")["unsubscribe"] == "Cancelar"
     assert (
         "Enough? Cancelar"
         in Page(mail("x", renderer=renderer, locale="pt-BR", unsubscribe_url=LEAVE).html).text
     )
-    assert renderer.words("es")["unsubscribe"] == "Darse de baja"
+    assert renderer.layout.words.of("es")["unsubscribe"] == "Darse de baja"
 
 
 def test_a_channel_that_the_template_lacks_and_an_empty_sms_are_errors():
     template = compiled(sms={"body": "{{ v }}"})
     for channel, cause in (("push", "no push part"), ("sms", "empty")):
         with pytest.raises(RenderError, match=cause):
-            template.check(channel, Context(data={"v": None}))
+            template.render(channel, Context(data={"v": None}))

@@ -96,14 +96,13 @@ def test_user_and_unsubscribe_url_cannot_be_set_from_data():
         ),
     ],
 )
-def test_a_missing_variable_is_named_by_check_and_by_render(source, name):
+def test_a_missing_variable_is_named_with_its_field_and_line(source, name):
     for kind in ("markdown", "html", "text"):
         template = compiled(email={"subject": "S", kind: f"Hello\n{source}"})
-        for call in (template.check, template.render):
-            with pytest.raises(MissingVariable) as caught:
-                call("email", Context(data=DATA))
-            assert caught.value.name == name
-            assert str(caught.value) == f"email.{kind}, line 2: the variable {name} is missing"
+        with pytest.raises(MissingVariable) as caught:
+            template.render("email", Context(data=DATA))
+        assert caught.value.name == name
+        assert str(caught.value) == f"email.{kind}, line 2: the variable {name} is missing"
 
 
 @pytest.mark.parametrize(
@@ -223,17 +222,18 @@ def test_a_template_cannot_run_or_grow_without_bound(source, kind):
 @pytest.mark.parametrize(
     "source",
     [
+        "a" * 100_001,
         "[" * 90_000,
         "- a\n" * 20_000,
         "<div>" * 19_000,
         "|a" * 250 + "\n" + "|-" * 250 + "\n" + "a\n" * 250,
         "[a]: https://example.com/" + "x" * 50_000 + "\n\n" + "[a] " * 1000,
     ],
-    ids=["brackets", "list", "nesting", "sparse table", "references"],
+    ids=["length", "brackets", "list", "nesting", "sparse table", "references"],
 )
-def test_markdown_that_is_costly_to_convert_is_refused_on_intake(source):
+def test_markdown_that_is_costly_to_convert_is_refused(source):
     with pytest.raises(RenderError, match=r"email.markdown: .*limit"):
-        compiled(email={"subject": "S", "markdown": source}).check("email", Context())
+        mail(source)
 
 
 @pytest.mark.parametrize(
