@@ -8,9 +8,10 @@ from pydantic import ValidationError
 
 from notifyd.fields import explain
 from notifyd.render.errors import TemplateError
-from notifyd.render.files import line_in_value, line_of_key, locale_in_name, parse_toml, read_text, toml_files
+from notifyd.render.files import locale_in_name, parse_toml, read_text, toml_files
 from notifyd.render.renderer import compile_parts
 from notifyd.render.source import TEMPLATE_ID, TemplateSource
+from notifyd.render.toml_lines import line_in_value, line_of_key
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,9 +14,10 @@ from notifyd.fields import ConfigPath, Strict, Url
 from notifyd.locales import fallbacks
 from notifyd.render.budget import Run
 from notifyd.render.errors import RenderError, TemplateError
-from notifyd.render.files import line_of_key, locale_in_name, parse_toml, read_text, toml_files
+from notifyd.render.files import locale_in_name, parse_toml, read_text, toml_files
 from notifyd.render.sandbox import Part
 from notifyd.render.slots import html_fill
+from notifyd.render.toml_lines import line_of_key
 from notifyd.render.values import placeholder
 
 SHIPPED = Path(str(files("notifyd") / "templates"))
