@@ -51,6 +51,11 @@ def _amount(value: Any, name: str) -> Decimal:
     return amount
 
 
+def _rounded(amount: Decimal, places: int) -> Decimal:
+    # Adding 0 drops the sign of a zero, or a balance of 0.3 - 0.1 - 0.2 would read -0.00.
+    return round(amount, places) + 0
+
+
 def money(value: Any, currency: Any, cents: bool = False) -> str:
     from babel import numbers
 
@@ -60,8 +65,9 @@ def money(value: Any, currency: Any, cents: bool = False) -> str:
         "[A-Z]{3}", code := currency.strip().upper()
     ):
         raise RenderError('money needs a three-letter currency code, as in money("EUR")')
+    places = numbers.get_currency_precision(code)
     with localcontext(prec=80, rounding=ROUND_HALF_UP):
-        amount = _amount(value, "money").scaleb(-numbers.get_currency_precision(code) if cents else 0)
+        amount = _rounded(_amount(value, "money").scaleb(-places if cents else 0), places)
         return _finish(numbers.format_currency(amount, code, locale=_locale()))
 
 
@@ -75,9 +81,11 @@ def number(value: Any, decimals: Any = None) -> str:
     locale = _locale()
     whole = locale.decimal_formats[None].pattern.partition(".")[0]
     # Ten places show what was sent, and hide the noise of float arithmetic.
-    pattern = f"{whole}.{'#' * 10 if decimals is None else '0' * decimals}".removesuffix(".")
+    digit, places = ("#", 10) if decimals is None else ("0", decimals)
+    pattern = f"{whole}.{digit * places}".removesuffix(".")
     with localcontext(prec=80, rounding=ROUND_HALF_UP):
-        return _finish(numbers.format_decimal(_amount(value, "number"), pattern, locale=locale))
+        amount = _rounded(_amount(value, "number"), places)
+        return _finish(numbers.format_decimal(amount, pattern, locale=locale))
 
 
 def _moment(value: Any, name: str) -> dt.date | dt.time:
