@@ -157,7 +157,9 @@ class Part:
 
     def _explain(self, error: Exception, variables: Mapping[str, Any]) -> RenderError:
         fault: RenderError
-        if isinstance(error, MissingWasUsed):
+        if isinstance(error, MissingWasUsed) and error.missing.is_absent_item:
+            fault = RenderError("there is no such item: the list is empty, or the loop is at its edge")
+        elif isinstance(error, MissingWasUsed):
             fault = MissingVariable(error.missing.dotted_name(variables, self._source))
         elif isinstance(error, RenderError):
             fault = RenderError(error.cause)

@@ -60,6 +60,14 @@ class Missing(StrictUndefined):
     def __ne__(self, other: object) -> bool:  # type: ignore[override]
         return True
 
+    @property
+    def is_absent_item(self) -> bool:
+        """Whether it comes of something like `[] | first`, for which Jinja gives a hint and no name."""
+        origin = self
+        while isinstance(origin._undefined_obj, Missing):
+            origin = origin._undefined_obj
+        return origin._undefined_name is None and origin._undefined_hint is not None
+
     def dotted_name(self, variables: Mapping[str, Any], source: str) -> str:
         """Where the caller should have put it: `items[2].price`, though the loop says `item.price`."""
 

@@ -106,6 +106,14 @@ def test_a_missing_variable_is_named_with_its_field_and_line(source, name):
 
 
 @pytest.mark.parametrize(
+    "item", ["[] | first", "nothing | last", "[] | max", "([] | first).name", "loop.previtem"]
+)
+def test_an_item_that_a_list_lacks_is_not_called_a_missing_variable(item):
+    with pytest.raises(RenderError, match="line 1: there is no such item"):
+        text(f"{{% for _ in [1] %}}{{{{ {item} }}}}{{% endfor %}}", DATA)
+
+
+@pytest.mark.parametrize(
     "expression",
     [
         *(
