@@ -1,5 +1,6 @@
 """The plain-text part of a Markdown mail."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 
@@ -20,6 +21,9 @@ from notifyd.render.slots import (
 )
 
 WIDEST_TABLE = 78
+# Without a mark, a struck-out price would read as the real one.
+STRUCK = "~"
+_STRIKE_TAG = re.compile(r"</?s>")
 
 
 def text_fill(root: SyntaxTreeNode, html_of: Callable[[SyntaxTreeNode], str]) -> Fill:
@@ -31,7 +35,7 @@ def text_fill(root: SyntaxTreeNode, html_of: Callable[[SyntaxTreeNode], str]) ->
             case "inline" if not any(child.type == "html_inline" for child in node.walk()):
                 return joined(_inline(node))
             case "inline" | "html_block":
-                html = html_fill(html_of(node))
+                html = html_fill(_STRIKE_TAG.sub(STRUCK, html_of(node)))
                 return lambda values: html_to_text(html(values)).strip()
             case "fence":
                 return joined(text_pieces(node.content.removesuffix("\n")))
@@ -69,8 +73,8 @@ def _inline(parent: SyntaxTreeNode) -> Iterator[Piece]:
                 yield "\n"
             case "link":
                 yield _link(as_fill(joined(_inline(node))), url_fill(str(node.attrs["href"])))
-            case "s":  # without a mark, a struck-out price would read as the real one
-                yield from ("~", *_inline(node), "~")
+            case "s":
+                yield from (STRUCK, *_inline(node), STRUCK)
             case _:  # emphasis, or an image's description
                 yield from _inline(node)
 

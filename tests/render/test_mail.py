@@ -152,12 +152,13 @@ TABLE = "| Item | Sum |\n|---|--:|\n{% for name, sum in rows %}\n    | {{ name }
 def test_lists_and_tables_are_legible_as_text():
     rendered = mail(f"3. a\n   - b\n4. ~~c~~ d<br>e\n\n{TABLE}", {"rows": [["Mug | big", 5], ["茶", 1200]]})
     assert rendered.body.splitlines() == [
-        *("3. a", "   - b", "4. c d", "   e", ""),
+        *("3. a", "   - b", "4. ~c~ d", "   e", ""),
         "Item        Sum",
         "---------  ----",
         "Mug | big     5",
         "茶         1200",
     ]
+    assert mail("~~9~~ 5").body == "~9~ 5\n"
     assert mail(TABLE, {"rows": [["x" * 80, 1]]}).body == f"Item: {'x' * 80}\nSum: 1\n"
 
 
