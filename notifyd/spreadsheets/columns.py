@@ -84,9 +84,10 @@ class Columns:
                 attributes[target.removeprefix(ATTRIBUTE)] = value
             elif (read := _read_field(target, value)) is not None:
                 user[target] = read
-        parts = [attributes.get(part) for part in self._name_parts]
-        if "name" not in user and (name := " ".join(part for part in parts if isinstance(part, str))):
-            user["name"] = _read_field("name", name)
+        given = map(attributes.get, self._name_parts)
+        parts = [_read_field("name", part) for part in given if isinstance(part, str)]
+        if "name" not in user and (name := " ".join(filter(None, parts))):
+            user["name"] = name
         return user | {"attributes": attributes} if attributes else user
 
 
