@@ -53,7 +53,8 @@ class UserFile:
             self.rows = self._start_table(top, first, lines)
 
     def _start_table(self, top: list[str], first: str, rest: Iterator[str]) -> Iterator[Row]:
-        declared = re.match(r'"?sep=(.)', top[0], re.IGNORECASE)  # Excel's own way to name the separator
+        # Excel's own way to name the separator. From Python 3.13, csv raises if that is a quote or a line break.
+        declared = re.match(r'"?sep=([^"\r\n])', top[0], re.IGNORECASE)
         if header := self._find_header(top, declared[1] if declared else SEPARATORS):
             position, separator = header
             self.header_row = position + 1
@@ -70,7 +71,7 @@ class UserFile:
                 f"no header names an id, email or phone column (the file starts with {first[:80]!r});"
                 ' add a header, or say which column it is, as in --column "Contact=email"'
             )
-        while not headings[-1]:
+        while headings and not headings[-1]:
             headings.pop()
         if any(UNDECODED in heading for heading in headings):
             raise Unreadable(f"row {self.header_row}, the header: {self._undecoded()}")
