@@ -35,7 +35,8 @@ def read_folder(path: Path) -> tuple[list[TemplateFile], list[TemplateError]]:
         try:
             if not re.fullmatch(TEMPLATE_ID, template_id):
                 cause = (
-                    "name the file ID.toml or ID.LOCALE.toml, with only letters, digits, _ and - in the id"
+                    "name the file ID.toml or ID.LOCALE.toml; an id is up to 100 letters, digits, _ and -,"
+                    " and starts with a letter or digit"
                 )
                 raise TemplateError(cause, path=file)
             locale = locale_in_name(locale, file) if dot else ""

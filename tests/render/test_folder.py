@@ -57,6 +57,7 @@ def test_a_fault_names_the_file_its_line_and_the_cause(tmp_path, content, line, 
     ("name", "cause"),
     [
         ("a copy.toml", "letters, digits"),
+        ("_a.toml", "starts with a letter or digit"),
         ("a.spanish.toml", "did you mean 'es'"),
         ("a.pt_BR.toml", "a.pt-br.toml"),
     ],
