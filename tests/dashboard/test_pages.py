@@ -55,9 +55,14 @@ async def test_a_reader_is_offered_no_action(shop, visit):
 async def test_a_sensitive_messages_html_has_no_frame(shop, visit):
     await shop.notifyd.post("queue/pause")
     waiting = await shop.notifyd.send("a@example.com", category="login_code", content={"html": CODE})
+    delivery = await shop.notifyd.wait_for(waiting, "queued")
     visitor = await visit(shop.url)
-    for page in (f"message-html?id={waiting}", f"fix?id={waiting}-0", f"fix?id={waiting}-1"):
-        assert CODE not in (await visitor.get(page)).text
+    frame, form = (
+        await visitor.get(f"message-html?id={waiting}"),
+        await visitor.get(f"fix?id={delivery['id']}"),
+    )
+    assert frame.status == 404 and "its content is never shown" in words(form)
+    assert CODE not in frame.text + form.text
 
 
 async def test_names_subjects_and_vendors_errors_stay_text(start, smtp, visit):

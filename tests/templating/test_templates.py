@@ -136,8 +136,7 @@ async def test_a_broken_file_is_named_with_its_line_and_the_last_good_version_st
     (folder / "added.toml").write_text(sms_file("new"))
     reply = await shop.post("reload")
     assert (reply.status, reply.json["code"]) == (400, "invalid_template")
-    assert "filed.toml" in reply.json["detail"]
-    assert "line 4" in reply.json["detail"] or ":4" in reply.json["detail"]
+    assert "filed.toml, line 4" in reply.json["detail"]
     assert [await text_of(shop, name) for name in ("filed", "added")] == ["first", "new"]
     await shop.restart()
     assert await text_of(shop, "filed") == "first"
