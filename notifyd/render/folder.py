@@ -8,9 +8,10 @@ from pydantic import ValidationError
 
 from notifyd.fields import explain
 from notifyd.render.errors import TemplateError
-from notifyd.render.files import line_in_value, line_of_key, locale_in_name, parse_toml, read_text, toml_files
+from notifyd.render.files import locale_in_name, parse_toml, read_text, toml_files
 from notifyd.render.renderer import compile_parts
 from notifyd.render.source import TEMPLATE_ID, TemplateSource
+from notifyd.render.toml_lines import line_in_value, line_of_key
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +35,8 @@ def read_folder(path: Path) -> tuple[list[TemplateFile], list[TemplateError]]:
         try:
             if not re.fullmatch(TEMPLATE_ID, template_id):
                 cause = (
-                    "name the file ID.toml or ID.LOCALE.toml, with only letters, digits, _ and - in the id"
+                    "name the file ID.toml or ID.LOCALE.toml; an id is up to 100 letters, digits, _ and -,"
+                    " and starts with a letter or digit"
                 )
                 raise TemplateError(cause, path=file)
             locale = locale_in_name(locale, file) if dot else ""

@@ -152,12 +152,13 @@ TABLE = "| Item | Sum |\n|---|--:|\n{% for name, sum in rows %}\n    | {{ name }
 def test_lists_and_tables_are_legible_as_text():
     rendered = mail(f"3. a\n   - b\n4. ~~c~~ d<br>e\n\n{TABLE}", {"rows": [["Mug | big", 5], ["茶", 1200]]})
     assert rendered.body.splitlines() == [
-        *("3. a", "   - b", "4. c d", "   e", ""),
+        *("3. a", "   - b", "4. ~c~ d", "   e", ""),
         "Item        Sum",
         "---------  ----",
         "Mug | big     5",
         "茶         1200",
     ]
+    assert mail("~~9~~ 5").body == "~9~ 5\n"
     assert mail(TABLE, {"rows": [["x" * 80, 1]]}).body == f"Item: {'x' * 80}\nSum: 1\n"
 
 
@@ -243,16 +244,15 @@ def test_an_operator_adds_a_language_and_overrides_words(tmp_path):
     (tmp_path / "pt_br.toml").write_text('unsubscribe = "Cancelar"')
     (tmp_path / "en.toml").write_text('unsubscribe_prompt = "Enough?"')
     renderer = Renderer(Brand(words_dir=tmp_path))
-    assert renderer.words("pt-BR")["unsubscribe"] == "Cancelar"
     assert (
         "Enough? Cancelar"
         in Page(mail("x", renderer=renderer, locale="pt-BR", unsubscribe_url=LEAVE).html).text
     )
-    assert renderer.words("es")["unsubscribe"] == "Darse de baja"
+    assert renderer.layout.words.of("es")["unsubscribe"] == "Darse de baja"
 
 
 def test_a_channel_that_the_template_lacks_and_an_empty_sms_are_errors():
     template = compiled(sms={"body": "{{ v }}"})
     for channel, cause in (("push", "no push part"), ("sms", "empty")):
         with pytest.raises(RenderError, match=cause):
-            template.check(channel, Context(data={"v": None}))
+            template.render(channel, Context(data={"v": None}))
