@@ -30,6 +30,9 @@ CALM_FOR = 10 * MINUTE  # trouble that returns sooner is told only if it lasts u
 DEAD_LETTERS = "dead letters"
 LONGEST_DETAIL = 200  # so that it fits a few SMS segments
 
+# By name: whether it is `open`, `at` what time that last changed, and `dead_ever` as it was then.
+Incidents = dict[str, dict[str, Any]]
+
 
 @dataclass(frozen=True, slots=True)
 class Trouble:
@@ -49,7 +52,8 @@ class Alerts:
 
     def _notice(self, delivery: Delivery) -> None:
         if alerts := self._core.config.alerts:
-            if delivery.status == "dlq" or self._core.db.room.is_low:
+            changes_dead_letters = delivery.status == "dlq" or delivery.reason in ("replayed", "dropped")
+            if changes_dead_letters or self._core.db.room.is_low:
                 if (now := self._core.clock.now()) >= self._look_again_at:
                     self._look_again_at = now + 1  # a flood is looked at once a second
                     self.chore.wake()
@@ -60,19 +64,19 @@ class Alerts:
         core, now = self._core, self._core.clock.now()
         if not (core.config.alerts and core.leads):
             return None
-        incidents: dict[str, dict[str, Any]] = await state.get(core.db.lookups, "incidents", {})
+        incidents: Incidents = await state.get(core.db.lookups, "incidents", {})
         troubles, times = await self._old_queues(core.config.alerts.queue_age)
         times += [self._look_again_at] if now < self._look_again_at else []
         troubles |= self._providers_down(incidents) | self._low_disk()
 
-        # Dead letters that nobody clears are an old matter: after a day, new ones are a new incident.
-        lanes = await counters.read(core.db.lookups, "lane:")
-        dead, told = sum(counts.get("dlq", 0) for counts in lanes.values()), incidents.get(DEAD_LETTERS, {})
+        dead, dead_ever = await self._count_dead_letters()
         if dead:
             troubles[DEAD_LETTERS] = Trouble(
                 "dead letters have appeared", f"There are {dead}. See `notifyd dlq list`."
             )
-            if told.get("open") and dead > told["count"] and now > told["at"] + DAY:
+            # Dead letters that nobody clears are an old matter: after a day, new ones are a new incident.
+            told = incidents.get(DEAD_LETTERS, {})
+            if told.get("open") and dead_ever > told["dead_ever"] and now > told["at"] + DAY:
                 told["open"] = False
 
         for name in [*troubles, *(name for name in incidents if name not in troubles)]:
@@ -80,10 +84,21 @@ class Alerts:
             if trouble and not incident["open"] and now < incident["at"] + CALM_FOR:
                 times.append(incident["at"] + CALM_FOR)
             elif bool(trouble) != incident["open"]:
-                await core.db.write(partial(self._tell, name, trouble, dead, incident["at"]), Rank.URGENT)
+                await core.db.write(
+                    partial(self._tell, name, trouble, dead_ever, incident["at"]), Rank.URGENT
+                )
         return min([*times, now + LOOK_AT_DISK_EVERY])
 
-    def _providers_down(self, incidents: dict[str, dict[str, Any]]) -> dict[str, Trouble]:
+    async def _count_dead_letters(self) -> tuple[int, int]:
+        """Those that are there now, and all that there have ever been."""
+        lanes = await counters.read(self._core.db.lookups, "lane:")
+        ended = await counters.of(self._core.db.lookups, "ended")
+        return (
+            sum(counts.get("dlq", 0) for counts in lanes.values()),
+            sum(count for name, count in ended.items() if name.endswith(" dlq")),
+        )
+
+    def _providers_down(self, incidents: Incidents) -> dict[str, Trouble]:
         troubles = {}
         cluster = self._core.db.cluster
         for node in cluster.nodes if cluster else ():  # each node has its own breakers
@@ -123,13 +138,13 @@ class Alerts:
         return {"disk": Trouble("the disk is running low", detail)} if room.is_low else {}
 
     async def _tell(
-        self, name: str, trouble: Trouble | None, dead: int, known_at: float, tx: Transaction
+        self, name: str, trouble: Trouble | None, dead_ever: int, known_at: float, tx: Transaction
     ) -> None:
         """The incident and its message are stored together, so neither a restart nor another node repeats it."""
         incidents = await state.get(tx, "incidents", {})
         if incidents.get(name, {"at": 0})["at"] != known_at:
             return
-        incidents[name] = {"open": bool(trouble), "at": self._core.clock.now(), "count": dead}
+        incidents[name] = {"open": bool(trouble), "at": self._core.clock.now(), "dead_ever": dead_ever}
         await state.put(tx, "incidents", incidents)
         if trouble is None and name in (f"provider {gate}" for gate in self._dispatcher.gates):
             trouble = Trouble(f"{name} is back", "Its breaker has closed.")

@@ -1,6 +1,10 @@
+"""The operator is told of each incident, and only once."""
+
+import json
+
 import pytest
 
-from tests.engine.helpers import NO_CREDIT, REFUSED, breaker_is, later, vendor_fixture
+from tests.engine.helpers import DAY, NO_CREDIT, REFUSED, breaker_is, later, rows, vendor_fixture
 from tests.harness import eventually
 from tests.operations.helpers import HOUR, reload, unsubscribe
 from tests.servers.vendor import Answer
@@ -81,6 +85,37 @@ async def test_many_dead_letters_are_one_incident_until_they_are_cleared(notifyd
     await assert_told(notifyd, "dead letters have appeared")
     await notifyd.send("ana@example.com", "Bad")
     await assert_told(notifyd, "dead letters have appeared", "dead letters have appeared")
+
+
+@pytest.mark.parametrize("action", ["drop", "replay"])
+async def test_a_dead_letter_soon_after_the_last_was_cleared_is_a_new_incident(notifyd, vendor, action):
+    def is_open():
+        [(incidents,)] = rows(notifyd, "SELECT value FROM state WHERE name = 'incidents'")
+        return json.loads(incidents)["dead letters"]["open"]
+
+    vendor.answer_once(REFUSED)
+    await notifyd.send("ana@example.com")
+    await notifyd.wait_for_counts(dlq=1, sent=1)
+    await notifyd.restart()  # so that no look is left over from the first letter
+    await notifyd.wait_for(await notifyd.send("ana@example.com"), "sent")
+    await notifyd.post(f"dlq/{action}", {"all": True})
+    await eventually(lambda: not is_open(), "the incident to end")
+
+    vendor.rule = lambda call: REFUSED if call.subject == "Bad" else None
+    await notifyd.wait_for(await notifyd.send("ana@example.com", "Bad"), "dlq")
+    notifyd.clock.advance(601)
+    await assert_told(notifyd, "dead letters have appeared", "dead letters have appeared")
+
+
+async def test_a_new_dead_letter_is_told_a_day_later_though_as_many_were_cleared(notifyd, vendor):
+    vendor.rule = lambda call: REFUSED if call.subject == "Bad" else None
+    first = await notifyd.send("ana@example.com", "Bad")
+    await notifyd.wait_for_counts(dlq=1, sent=1)
+    await notifyd.wait_for(await notifyd.send("bo@example.com", "Bad"), "dlq")
+    await notifyd.post("dlq/drop", {"ids": [first]})
+    for _ in range(2):  # on the second day nothing is new
+        notifyd.clock.advance(DAY + 1)
+        await assert_told(notifyd, "dead letters have appeared", "dead letters have appeared")
 
 
 async def test_an_old_queue_is_told_once_but_a_scheduled_message_is_not_old(notifyd):
