@@ -1,1 +1,1 @@
-"""Looking after an installation for years: alerts, reload, backup and restore, retention and privacy."""
+"""Looking after an installation: alerts, reload, restore, the archive, and being one node of several."""

@@ -99,25 +99,23 @@ class Alerts:
         )
 
     def _providers_down(self, incidents: Incidents) -> dict[str, Trouble]:
-        troubles = {}
-        cluster = self._core.db.cluster
-        for node in cluster.nodes if cluster else ():  # each node has its own breakers
-            for provider, words in (
-                node.about["providers_down"].items() if cluster and node.id != cluster.node else ()
-            ):
-                troubles[f"provider {provider}"] = Trouble(
-                    f"provider {provider} is down", f"Its breaker opened: {words}"
-                )
+        last_errors: dict[str, str | None] = {}
+        if cluster := self._core.db.cluster:
+            for node in cluster.nodes:  # each has its own breakers
+                if node.id != cluster.node:
+                    last_errors |= node.about["providers_down"]
         for gate in self._dispatcher.gates.values():
-            health, name = gate.health(), f"provider {gate.name}"
+            health, was_down = gate.health(), incidents.get(f"provider {gate.name}", {}).get("open")
             # A restart closes every breaker, so an incident ends only with a message that the provider took.
-            if health.breaker.state != "closed" or (
-                incidents.get(name, {}).get("open") and not health.last_success_at
-            ):
-                troubles[name] = Trouble(f"{name} is down", f"Its breaker opened: {health.last_error}")
-        return troubles
+            if health.breaker.state != "closed" or (was_down and not health.last_success_at):
+                last_errors[gate.name] = health.last_error
+        return {
+            f"provider {name}": Trouble(f"provider {name} is down", f"Its breaker opened: {error}")
+            for name, error in last_errors.items()
+        }
 
     async def _old_queues(self, limit: float) -> tuple[dict[str, Trouble], list[float]]:
+        """The lanes that are old, and the times at which the others will be."""
         troubles, times, now = {}, [], self._core.clock.now()
         for lane in self._dispatcher.lanes:
             for oldest in await deliveries.longest_due(self._core.db.lookups, lane, 1):

@@ -21,6 +21,16 @@ from notifyd.units import DAY, format_time
 log = structlog.get_logger()
 
 PATTERN = "????-??-??-*.jsonl.gz"
+MOST_SEARCHED_FOR = 20  # with more subjects, a file is parsed without being searched for each first
+_NOTIFICATION_FIELDS = (
+    "reason",
+    "user_id",
+    "category",
+    "priority",
+    "template_id",
+    "caller",
+    "idempotency_key",
+)
 _DELIVERY_FIELDS = (
     "id",
     "channel",
@@ -31,6 +41,7 @@ _DELIVERY_FIELDS = (
     "provider",
     "provider_ref",
     "last_error",
+    "template_version",
 )
 Progress = list[tuple[str, int]]  # each delivery's status and number of events
 
@@ -44,23 +55,11 @@ def record_of(signer: Signer, notification: Notification, deliveries: list[Deliv
         "notification_id": notification.id,
         "created_at": format_time(notification.created_at),
         "status": statuses.best(delivery.status for delivery in deliveries),
-        **{
-            name: getattr(notification, name)
-            for name in (
-                "reason",
-                "user_id",
-                "category",
-                "priority",
-                "template_id",
-                "caller",
-                "idempotency_key",
-            )
-        },
+        **{name: getattr(notification, name) for name in _NOTIFICATION_FIELDS},
         "skipped": load(notification.skipped),
         "deliveries": [
             {
                 **{name: getattr(delivery, name) for name in _DELIVERY_FIELDS},
-                "template_version": delivery.template_version,
                 "history": [
                     {"at": format_time(at), "event": event, **said} for at, event, said in delivery.events()
                 ],
@@ -88,7 +87,8 @@ def read(path: Path, mentioning: Collection[str] = ()) -> list[dict[str, Any]]:
     """Nothing if the file has gone, or is seen not to mention any of these. Raises Refusal if it is damaged."""
     with _reading(path):
         text = gzip.decompress(path.read_bytes())
-        if 0 < len(mentioning) <= 20 and not any(subject.encode() in text for subject in mentioning):
+        is_worth_a_search = 0 < len(mentioning) <= MOST_SEARCHED_FOR
+        if is_worth_a_search and not any(subject.encode() in text for subject in mentioning):
             return []
         return [from_json(line) for line in text.splitlines()]
     return []
@@ -110,6 +110,7 @@ def read_progress(path: Path) -> list[tuple[str, Progress]]:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    """A missing file ends the block quietly, and a damaged one raises Refusal."""
     try:
         with suppress(FileNotFoundError):
             yield

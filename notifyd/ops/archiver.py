@@ -97,7 +97,7 @@ class Archiver:
         core, server = self._core, self._core.config.server
         spacing = min(HOUR, server.retention / 10)  # so that steady traffic makes few files
         keep = server.retention + server.archive_retention
-        oldest_file = await asyncio.to_thread(
+        oldest_file_end = await asyncio.to_thread(
             archive_files.expire, server.archive_path, core.clock.now() - keep
         )
         if not core.leads:
@@ -115,7 +115,7 @@ class Archiver:
             return now  # what was written may itself have expired
         oldest = await retention.oldest(core.db.lookups, 0, 1)
         ripe_at = (oldest[0].created_at if oldest else now) + server.retention
-        return min(max(ripe_at, self._passed_at + spacing), (oldest_file or math.inf) + keep)
+        return min(max(ripe_at, self._passed_at + spacing), (oldest_file_end or math.inf) + keep)
 
     async def _scrub(self) -> bool:
         """False if it has to be tried again. Archiving goes on meanwhile, since it may make the room."""

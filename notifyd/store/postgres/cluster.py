@@ -24,6 +24,7 @@ from notifyd.store.session import Reader, Transaction
 from notifyd.store.writer import ResultT
 
 RESERVED_FOR = 5.0
+DEAD_NODES_KEPT_FOR = 3600
 
 # This takes no recipient's lock, so it must change no column that a job reads or writes.
 # A reservation that is lost in a crash costs nothing, so it is not worth a sync.
@@ -102,7 +103,7 @@ class PostgresCluster(Cluster):
         await line.execute(_RENEW, self.node, dump(about))
         if self._may_judge_others:
             await line.execute(_FREE_LOCKS_OF_THE_FROZEN, self.LEASE / 3)
-            await line.execute(f"DELETE FROM nodes WHERE seen_at < {NOW} - 3600")
+            await line.execute(f"DELETE FROM nodes WHERE seen_at < {NOW} - {DEAD_NODES_KEPT_FOR}")
         return await line.fetch(
             f"SELECT * FROM nodes WHERE seen_at > {NOW} - $1 ORDER BY started_at, id", self.LEASE
         )

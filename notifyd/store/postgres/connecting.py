@@ -17,6 +17,7 @@ FAULTS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientE
 EVERYTHING_LOCK = 0x4E544659  # held shared by jobs that name their recipients, and alone by all others
 CONNECT_TIMEOUT = 3.0
 STATEMENT_TIMEOUT = 20.0
+WHOLE_TABLE_TIMEOUT = 3600.0  # for a migration or a copy
 NOW = "extract(epoch FROM clock_timestamp())::float8"
 MALFORMED = (
     "server.database: the URL is malformed; check its options, and percent-encode marks in the password"
@@ -121,7 +122,7 @@ async def prepare(connection: Connection) -> bytes:
                 f"{len(scripts)}). Upgrade this node; nothing has been changed."
             )
         for script in scripts[version:]:
-            await connection.execute(script, timeout=3600)
+            await connection.execute(script, timeout=WHOLE_TABLE_TIMEOUT)
         if version < len(scripts):
             upsert = "INSERT INTO state VALUES ('format', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
             await connection.execute(upsert, str(len(scripts)))

@@ -8,7 +8,7 @@ from pathlib import Path
 from notifyd.errors import StartError
 from notifyd.store.cluster import Cluster
 from notifyd.store.formats import migrations
-from notifyd.store.postgres.connecting import FAULTS, NOW, Address, Connection, prepare
+from notifyd.store.postgres.connecting import FAULTS, NOW, WHOLE_TABLE_TIMEOUT, Address, Connection, prepare
 from notifyd.store.postgres.statements import storable
 from notifyd.store.sqlite import snapshots
 from notifyd.store.sqlite.database import locked_folder
@@ -17,6 +17,7 @@ ROWS_PER_STEP = 5000
 BYTES_PER_STEP = 16 * 1024 * 1024
 # The other tables may have been written by a node that has merely started.
 MUST_BE_EMPTY = ("users", "notifications", "choices", "suppressions", "campaigns", "lists", "templates")
+_FOR_A_LONG_COPY = "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL enable_seqscan = on"
 
 Progress = Callable[[str, int, int], None]  # table, rows done, rows in all
 
@@ -36,7 +37,8 @@ async def copy_to_postgres(folder: Path, url: str, progress: Progress) -> dict[s
                     )
                 async with target.transaction():
                     await prepare(target)
-                    await _claim_target(target)
+                    await target.execute(_FOR_A_LONG_COPY)
+                    await _require_unused(target)
                     return await _copy_tables(source, target, progress)
         except sqlite3.Error as error:
             raise StartError(f"{path} is damaged, and nothing has been copied: {error}") from None
@@ -48,8 +50,7 @@ async def copy_to_postgres(folder: Path, url: str, progress: Progress) -> dict[s
             target.terminate()
 
 
-async def _claim_target(target: Connection) -> None:
-    await target.execute("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL enable_seqscan = on")
+async def _require_unused(target: Connection) -> None:
     for table in MUST_BE_EMPTY:
         if await target.fetchval(f"SELECT 1 FROM {table} LIMIT 1"):
             raise StartError(f"the target already holds {table}; copy into an empty database")
@@ -63,10 +64,12 @@ async def _copy_tables(source: sqlite3.Connection, target: Connection, progress:
         name: source.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for (name,) in names.fetchall()
     }
     for table, total in counts.items():
-        others = "WHERE name != 'format'" if table == "state" else ""
-        await target.execute(f"DELETE FROM {table} {others}")
+        but_format = "WHERE name != 'format'" if table == "state" else ""
+        await target.execute(f"DELETE FROM {table} {but_format}")
         await _copy_rows(source.execute(f"SELECT * FROM {table}"), target, table, total, progress)
-        arrived = await target.fetchval(f"SELECT count(*) FROM {table} {others}", timeout=3600)
+        arrived = await target.fetchval(
+            f"SELECT count(*) FROM {table} {but_format}", timeout=WHOLE_TABLE_TIMEOUT
+        )
         if arrived != total:
             raise StartError(f"nothing has been copied: {table} has {total:,} rows, and {arrived:,} arrived")
     # Numbers that retention has freed are not used again.
@@ -74,7 +77,7 @@ async def _copy_tables(source: sqlite3.Connection, target: Connection, progress:
     highest["consent_history"] = source.execute("SELECT max(seq) FROM consent_history").fetchone()[0]
     for table, seq in highest.items():
         await target.execute("SELECT setval(pg_get_serial_sequence($1, 'seq'), $2)", table, seq or 1)
-    await target.execute(f"ANALYZE {', '.join(counts)}", timeout=3600)
+    await target.execute(f"ANALYZE {', '.join(counts)}", timeout=WHOLE_TABLE_TIMEOUT)
     return counts
 
 
@@ -89,6 +92,8 @@ async def _copy_rows(
             size += sum(len(value) for value in row if isinstance(value, str | bytes))
             if len(step) == ROWS_PER_STEP or size > BYTES_PER_STEP:
                 break
-        await target.copy_records_to_table(table, records=step, columns=columns, timeout=3600)
-        done += len(step) or total
+        if not step:  # fewer rows than were counted, which the caller reports
+            return
+        await target.copy_records_to_table(table, records=step, columns=columns, timeout=WHOLE_TABLE_TIMEOUT)
+        done += len(step)
         progress(table, done, total)
