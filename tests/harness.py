@@ -4,6 +4,7 @@ import asyncio
 import copy
 import inspect
 import json
+import socket
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
@@ -18,19 +19,26 @@ PUBLIC_URL = "https://example.com/notify"
 PATIENCE = 60  # seconds; only a failing test waits this long
 
 
-async def eventually(condition, what="the condition"):
+async def awaited(result):
+    """What a function gave, whether it is sync or async."""
+    return await result if inspect.isawaitable(result) else result
+
+
+async def eventually(condition, what="the condition", every=0.005):
     """Wait until the function, sync or async, gives something true, and return that."""
     try:
         async with asyncio.timeout(PATIENCE):
-            while True:
-                result = condition()
-                if inspect.isawaitable(result):
-                    result = await result
-                if result:
-                    return result
-                await asyncio.sleep(0.005)
+            while not (result := await awaited(condition())):
+                await asyncio.sleep(every)
+            return result
     except TimeoutError:
         raise AssertionError(f"waited in vain for {what() if callable(what) else what}") from None
+
+
+def free_port():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return free.getsockname()[1]
 
 
 @dataclass
@@ -173,8 +181,7 @@ class Notifyd:
         """Move the clock on by `step` seconds at a time, until the condition holds."""
 
         async def stepped():
-            result = condition()
-            if result := await result if inspect.isawaitable(result) else result:
+            if result := await awaited(condition()):
                 return result
             self.clock.advance(step)
             return None

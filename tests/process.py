@@ -74,6 +74,12 @@ def until(condition, timeout=30):
     return result
 
 
+def url_when_ready(log):
+    """From the whole lines of a daemon's log. None until it is ready."""
+    ready = [line for line in log.split("\n")[:-1] if '"event":"ready"' in line]
+    return json.loads(ready[0])["url"] if ready else None
+
+
 class Process:
     """Keywords are the config's tables; without `providers`, every channel goes to the sandbox.
 
@@ -97,10 +103,10 @@ class Process:
 
         def ready():
             assert self.process.poll() is None, self.log
-            return [line for line in self.log.split("\n")[:-1] if '"event":"ready"' in line]
+            return url_when_ready(self.log)
 
         try:
-            self.url = json.loads(until(ready)[0])["url"]
+            self.url = until(ready)
         except BaseException:
             self.stop(signal.SIGKILL)
             raise

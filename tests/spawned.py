@@ -1,13 +1,13 @@
 """`notifyd serve` as a process that an async test can signal and kill, with the client of `Notifyd`."""
 
 import asyncio
-import json
 import signal
 import sys
 
 import aiohttp
 
 from tests.harness import Notifyd, eventually
+from tests.process import url_when_ready
 
 
 class Spawned(Notifyd):
@@ -35,9 +35,9 @@ class Spawned(Notifyd):
 
         def ready():
             assert self.process.returncode is None, self.log.read_text()
-            return [line for line in self.log.read_text().split("\n")[:-1] if '"event":"ready"' in line]
+            return url_when_ready(self.log.read_text())
 
-        self.url = json.loads((await eventually(ready))[0])["url"]
+        self.url = await eventually(ready)
 
     async def stop(self, how=signal.SIGTERM):
         if self.process and self.process.returncode is None:

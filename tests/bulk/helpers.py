@@ -3,9 +3,9 @@
 import asyncio
 import os
 import sys
-from dataclasses import dataclass
 
 from tests.harness import KEY, eventually
+from tests.process import Result
 
 CATEGORIES = {"marketing": {"priority": "low"}, "offers": {"opt_in": True}, "security": {"required": True}}
 NEWS = {
@@ -78,13 +78,6 @@ async def all_users(notifyd):
     return (await notifyd.get("users?limit=1000"))["users"]
 
 
-@dataclass
-class Ran:
-    code: int
-    out: str
-    err: str
-
-
 async def spawn(notifyd, *arguments, **streams):
     environment = os.environ | {"NOTIFYD_URL": notifyd.url, "NOTIFYD_API_KEY": KEY}
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE) | streams
@@ -96,4 +89,4 @@ async def run(notifyd, *arguments, stdin=b""):
     process = await spawn(notifyd, *arguments)
     out, err = await process.communicate(stdin)
     assert b"Traceback" not in err, err.decode()
-    return Ran(process.returncode, out.decode(), err.decode())
+    return Result(process.returncode, out.decode(), err.decode())

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import os
 import pty
 import re
@@ -75,7 +74,7 @@ async def test_bad_phones_are_named_by_row_and_saved_in_a_file_that_imports_once
     notifyd.tables["server"]["default_region"] = "US"
     await notifyd.restart()
     ran = await run(notifyd, "users", "import", bad, "--json")
-    assert json.loads(ran.out) == {"created": 1, "updated": 0, "kept_opted_out": 0, "bad": 1}
+    assert ran.json == {"created": 1, "updated": 0, "kept_opted_out": 0, "bad": 1}
     found = [(user["phone"], user["attributes"]) for user in await all_users(notifyd)]
     assert found == [("+12025550143", {}), ("+12025550144", {})]
 
@@ -223,7 +222,7 @@ async def test_a_campaign_is_scheduled_once_under_its_key(bulk, clock):
     notifyd = await bulk()
     await add_list(notifyd, people(2))
     arguments = (*START, "-d", "title=Spring", "--at", later(clock, HOUR), "--key", "spring", "--json")
-    first, again = [json.loads((await run(notifyd, *arguments)).out) for _ in range(2)]
+    first, again = [(await run(notifyd, *arguments)).json for _ in range(2)]
     assert first == again and first["status"] == "scheduled"
 
 
@@ -232,9 +231,7 @@ async def test_a_campaign_is_paused_resumed_and_cancelled(bulk, clock):
     await add_list(notifyd, people(3))
     campaign = await launch(notifyd, send_at=later(clock, HOUR), name="\u202eSpring")
     for command, status in (("pause", "paused"), ("resume", "scheduled"), ("cancel", "cancelled")):
-        assert (
-            json.loads((await run(notifyd, "campaign", command, campaign, "--json")).out)["status"] == status
-        )
+        assert (await run(notifyd, "campaign", command, campaign, "--json")).json["status"] == status
     for arguments in (("status", campaign), ("list",)):
         ran = await run(notifyd, "campaign", *arguments)
         assert "3 cancelled" in ran.out and "\u202e" not in ran.out

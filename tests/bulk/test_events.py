@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import shutil
-import socket
 import tomllib
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,7 +14,7 @@ from cloudevents.core.bindings.http import to_binary_event, to_structured_event
 from cloudevents.core.v1.event import CloudEvent
 
 from tests.engine.helpers import assert_problem
-from tests.harness import eventually
+from tests.harness import eventually, free_port
 
 ROOT = Path(__file__).parents[2]
 ALERTMANAGER = shutil.which("prometheus-alertmanager", path=f"{os.environ['PATH']}:{ROOT / '.tools/bin'}")
@@ -102,9 +101,7 @@ async def test_alertmanager_with_the_shipped_config_mails_a_large_group_and_its_
     config = (ROOT / "conf/alertmanager.yml").read_text().replace("http://127.0.0.1:8470", notifyd.url)
     config = config.replace("/etc/prometheus/notifyd.key", str(tmp_path / "alertmanager.key"))
     (tmp_path / "am.yml").write_text(config.replace(": 30s", ": 500ms").replace(": 5m", ": 500ms"))
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        listen = f"127.0.0.1:{free.getsockname()[1]}"
+    listen = f"127.0.0.1:{free_port()}"
     process = await asyncio.create_subprocess_exec(
         ALERTMANAGER,
         f"--config.file={tmp_path / 'am.yml'}",

@@ -2,14 +2,13 @@
 
 import asyncio
 import signal
-import socket
 from collections import Counter
 
 import aiohttp
 import pytest
 
 from tests.bulk.helpers import add_list, address, counts, ended, launch, people, recipients, spawn
-from tests.harness import KEY, PUBLIC_URL, eventually
+from tests.harness import KEY, PUBLIC_URL, eventually, free_port
 from tests.spawned import Spawned
 
 WORKERS = 4
@@ -17,9 +16,7 @@ WORKERS = 4
 
 @pytest.fixture
 async def notifyd(tmp_path, mail):
-    with socket.socket() as free:  # a command must find the daemon at the same port after a restart
-        free.bind(("127.0.0.1", 0))
-        listen = f"127.0.0.1:{free.getsockname()[1]}"
+    listen = f"127.0.0.1:{free_port()}"  # a command must find the daemon at the same port after a restart
     async with Spawned(tmp_path) as daemon:
         daemon.path.write_text(f"""
             server = {{ listen = "{listen}", public_url = "{PUBLIC_URL}", data_dir = "data" }}

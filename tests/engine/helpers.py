@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import inspect
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from datetime import datetime
 import pytest
 
 from notifyd.units import format_time
-from tests.harness import eventually
+from tests.harness import awaited, eventually
 from tests.servers import postgres
 from tests.servers.vendor import Answer, FakeVendor
 
@@ -95,8 +94,7 @@ class Vendor(FakeVendor):
             self.under_way += 1
             self.peak = max(self.peak, self.under_way)
             try:
-                answer = self.rule and self.rule(call)
-                answer = await answer if inspect.isawaitable(answer) else answer
+                answer = await awaited(self.rule and self.rule(call))
             finally:
                 self.under_way -= 1
             if answer is None:

@@ -1,6 +1,7 @@
 """Nodes that join, leave, die or freeze, and a database that goes away."""
 
 import asyncio
+import time
 from collections import Counter
 
 import pytest
@@ -9,6 +10,7 @@ from structlog.testing import capture_logs
 from notifyd.errors import Refusal, StartError
 from notifyd.store import deliveries
 from notifyd.store.cluster import Cluster
+from notifyd.store.postgres.connecting import NOW
 from tests.engine.by_hand import LANE, open_outbox
 from tests.engine.helpers import GONE, HOUR, REFUSED, assert_problem, events, rows, send_many
 from tests.harness import SANDBOX, Notifyd, eventually
@@ -225,7 +227,8 @@ async def test_while_postgresql_is_away_nothing_is_taken_or_sent_and_nothing_rep
                 for refused in (await each.try_send("a@example.com"), await each.get("queue")):
                     assert_problem(refused, 503, "unavailable")
                     assert refused.headers["Retry-After"] and PASSWORD not in refused.text
-            await asyncio.sleep(Cluster.LEASE / 2)  # until every lease has run out
+            renewed_at = max(core_of(each).db.cluster._renewed_at for each in nodes)
+            await eventually(lambda: time.monotonic() > renewed_at + Cluster.LEASE, "every lease to run out")
             assert len(vendor.calls) == 4
         for each in nodes:
             await eventually(lambda each=each: is_ready(each))
@@ -242,7 +245,12 @@ async def test_after_an_outage_the_others_get_time_to_come_back(tmp_path, clock,
         open_outbox(tmp_path, clock, server=server) as b,
     ):
         await a.claim((await a.accept("a@example.com")).seq)
-        await asyncio.sleep(Cluster.LEASE)
+        living = f"SELECT id FROM nodes WHERE seen_at > {NOW} - {Cluster.LEASE}"
+
+        async def all_are_taken_for_dead():
+            return not await b.core.db.lookups.all(living)
+
+        await eventually(all_are_taken_for_dead, every=0.05)
 
         async def orphans():
             await b.core.db.cluster.heartbeat({"role": "all"})

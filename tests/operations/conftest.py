@@ -1,6 +1,9 @@
 import pytest
 
 from notifyd.store.sqlite import schema
+from tests.engine.helpers import vendor_fixture
+
+vendor = vendor_fixture("vendor")
 
 
 @pytest.fixture

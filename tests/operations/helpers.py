@@ -10,7 +10,6 @@ from itertools import count
 from notifyd.ops.restore import restore
 from tests.harness import eventually
 
-HOUR, DAY = 3600, 86400
 NEWS = {"news": {}, "offers": {}}
 
 
@@ -101,11 +100,10 @@ async def wait_until_gone(folder, *words):
     seen = []
 
     async def is_clean():
-        await asyncio.sleep(0.1)  # each look starts processes
         seen[:] = await traces(folder, *words)
         return not seen
 
-    await eventually(is_clean, lambda: f"these to go: {seen}")
+    await eventually(is_clean, lambda: f"these to go: {seen}", every=0.1)  # each look starts processes
 
 
 async def add_list(notifyd, name, user_ids):

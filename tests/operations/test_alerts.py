@@ -4,15 +4,12 @@ import json
 
 import pytest
 
-from tests.engine.helpers import DAY, NO_CREDIT, REFUSED, breaker_is, later, rows, vendor_fixture
+from tests.engine.helpers import DAY, HOUR, NO_CREDIT, REFUSED, breaker_is, later, rows
 from tests.harness import eventually
-from tests.operations.helpers import HOUR, reload, unsubscribe
+from tests.operations.helpers import reload, unsubscribe
 from tests.servers.vendor import Answer
 
 OPS = "ops@example.com"
-
-
-vendor = vendor_fixture("vendor")
 
 
 @pytest.fixture

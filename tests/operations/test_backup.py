@@ -6,9 +6,8 @@ import pytest
 from notifyd.errors import StartError
 from notifyd.ops.restore import restore
 from notifyd.units import format_time
-from tests.engine.helpers import attachment, later
+from tests.engine.helpers import HOUR, attachment, later
 from tests.operations.helpers import (
-    HOUR,
     NEWS,
     erase,
     load,

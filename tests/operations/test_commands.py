@@ -8,7 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from tests.process import Process, run, until
+from tests.process import KEY, Process, run, until
 
 MESSAGE = {"to": {"email": "ana@example.com"}, "content": {"subject": "Hi"}}
 
@@ -36,7 +36,7 @@ def test_an_operator_pauses_backs_up_erases_restores_and_resumes(tmp_path):
         daemon.ok("privacy", "erase", "--user", "u7")
 
     # A secret that only the service is given does not stand in the way.
-    config = daemon.config.read_text().replace('"test-key-0123456789abcdef"', '{credential = "key"}')
+    config = daemon.config.read_text().replace(f'"{KEY}"', '{credential = "key"}')
     (tmp_path / "service.toml").write_text(config)
     said = daemon.ok("restore", backup, "--config", "service.toml")
     assert "2 erasures" in said and "Waiting: 1 email." in said and "`notifyd queue resume`" in said

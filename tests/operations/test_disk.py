@@ -115,10 +115,9 @@ async def test_a_disk_that_the_queue_itself_filled_recovers_as_it_drains(tmp_pat
         await notifyd.wait_for_counts(sent=statuses.count(202))
 
         async def is_taken():
-            await asyncio.sleep(0.1)
             return (await notifyd.try_send(**request)).status == 202
 
-        await eventually(is_taken)
+        await eventually(is_taken, every=0.1)
         await notifyd.wait_for_counts(sent=statuses.count(202) + 1)
     assert len(smtp.mails) == statuses.count(202) + 1
 

@@ -2,10 +2,9 @@ import sqlite3
 import stat
 from contextlib import closing
 
-from tests.engine.helpers import Vendor, attachment
+from tests.engine.helpers import DAY, attachment
 from tests.harness import SANDBOX, eventually
 from tests.operations.helpers import (
-    DAY,
     NEWS,
     add_list,
     archived,
@@ -154,18 +153,18 @@ async def test_a_campaign_forgets_the_last_user_it_reached_and_goes_on(start, da
     await notifyd.wait_for_counts(sent=259, cancelled=1)
 
 
-async def test_a_vendors_late_answer_does_not_bring_the_address_back(start, data):
-    async with Vendor(None) as vendor:
-        notifyd = await start(
-            providers={"v": vendor.settings(dead_statuses=[410])}, channels={"email": {"providers": ["v"]}}
-        )
-        vendor.clock = notifyd.clock
-        released = vendor.hold(then=Answer(410, f"{EMAIL} is unknown"))
-        await notifyd.send(EMAIL)
-        await vendor.called(1)
-        await erase(notifyd, f"addresses/{EMAIL}")
-        released.set()
-        await notifyd.wait_for_counts(failed=1)
+async def test_a_vendors_late_answer_does_not_bring_the_address_back(start, vendor, data):
+    notifyd = await start(
+        clock=vendor.clock,
+        providers={"v": vendor.settings(dead_statuses=[410])},
+        channels={"email": {"providers": ["v"]}},
+    )
+    released = vendor.hold(then=Answer(410, f"{EMAIL} is unknown"))
+    await notifyd.send(EMAIL)
+    await vendor.called(1)
+    await erase(notifyd, f"addresses/{EMAIL}")
+    released.set()
+    await notifyd.wait_for_counts(failed=1)
     await wait_until_gone(data, EMAIL)
 
 

@@ -8,10 +8,9 @@ import pytest
 
 from notifyd.ops import archiver
 from notifyd.ops.archiver import Archiver
-from tests.clock import JumpingClock
-from tests.engine.helpers import REFUSED, Vendor, attachment, later, send_many
+from tests.engine.helpers import DAY, HOUR, REFUSED, attachment, later, send_many
 from tests.harness import eventually
-from tests.operations.helpers import DAY, HOUR, NEWS, add_list, archived, outcome, query, reload, unsubscribe
+from tests.operations.helpers import NEWS, add_list, archived, outcome, query, reload, unsubscribe
 from tests.process import Process, environment
 
 
@@ -74,38 +73,37 @@ async def test_a_high_message_goes_while_a_backlog_is_being_archived(start, monk
     await notifyd.wait_for_counts(sent=1)
 
 
-async def test_no_table_grows_under_steady_traffic(start, data):
-    async with Vendor(JumpingClock()) as vendor:
-        vendor.rule = lambda call: REFUSED if call.subject == "Bad" else None
-        notifyd = await start(
-            clock=vendor.clock,
-            server={"retention": "10d", "archive_retention": "10d"},
-            providers={"vendor": vendor.settings(quota=["1000/day"])},
-            channels={"email": {"providers": ["vendor"]}},
-            categories={"news": {"limit": "9/h"}, "summary": {"digest": "1m"}},
-        )
-        await notifyd.put("templates/note", {"email": {"subject": "News", "text": "Hi"}})
-        await add_list(notifyd, "club", [await notifyd.add_user()])
-        sizes, path = [], data / "notifyd.db"
+async def test_no_table_grows_under_steady_traffic(start, vendor, data):
+    vendor.rule = lambda call: REFUSED if call.subject == "Bad" else None
+    notifyd = await start(
+        clock=vendor.clock,
+        server={"retention": "10d", "archive_retention": "10d"},
+        providers={"vendor": vendor.settings(quota=["1000/day"])},
+        channels={"email": {"providers": ["vendor"]}},
+        categories={"news": {"limit": "9/h"}, "summary": {"digest": "1m"}},
+    )
+    await notifyd.put("templates/note", {"email": {"subject": "News", "text": "Hi"}})
+    await add_list(notifyd, "club", [await notifyd.add_user()])
+    sizes, path = [], data / "notifyd.db"
 
-        async def is_empty():
-            return query(path, "SELECT seq FROM notifications UNION ALL SELECT seq FROM campaigns") == []
+    async def is_empty():
+        return query(path, "SELECT seq FROM notifications UNION ALL SELECT seq FROM campaigns") == []
 
-        for round in range(6):
-            await send_many(notifyd, 20, f"r{round}-", category="news", dedup_key=f"key{round}")
-            await notifyd.send("ana@example.com", "Bad", idempotency_key=f"key{round}")
-            await notifyd.send("ana@example.com", category="summary")
-            campaign = {"name": "News", "category": "news", "template_id": "note", "list": "club"}
-            assert (await notifyd.post("campaigns", campaign)).status < 300
-            notifyd.clock.advance(61)
-            await notifyd.wait_for_counts(sent=22, dlq=1)
-            tables = [name for (name,) in query(path, "SELECT name FROM sqlite_master WHERE type = 'table'")]
-            sizes.append({name: query(path, f"SELECT count(*) FROM {name}")[0][0] for name in tables})
-            # A latency bucket gets its row when a message first takes that long, and there are only so many.
-            sizes[-1]["counters"] -= len(query(path, "SELECT 1 FROM counters WHERE scope = 'latency'"))
-            sizes[-1]["pages"] = query(path, "PRAGMA page_count")[0][0]
-            notifyd.clock.advance(45 * DAY)
-            await notifyd.run_clock_until(is_empty, HOUR)
+    for round in range(6):
+        await send_many(notifyd, 20, f"r{round}-", category="news", dedup_key=f"key{round}")
+        await notifyd.send("ana@example.com", "Bad", idempotency_key=f"key{round}")
+        await notifyd.send("ana@example.com", category="summary")
+        campaign = {"name": "News", "category": "news", "template_id": "note", "list": "club"}
+        assert (await notifyd.post("campaigns", campaign)).status < 300
+        notifyd.clock.advance(61)
+        await notifyd.wait_for_counts(sent=22, dlq=1)
+        tables = [name for (name,) in query(path, "SELECT name FROM sqlite_master WHERE type = 'table'")]
+        sizes.append({name: query(path, f"SELECT count(*) FROM {name}")[0][0] for name in tables})
+        # A latency bucket gets its row when a message first takes that long, and there are only so many.
+        sizes[-1]["counters"] -= len(query(path, "SELECT 1 FROM counters WHERE scope = 'latency'"))
+        sizes[-1]["pages"] = query(path, "PRAGMA page_count")[0][0]
+        notifyd.clock.advance(45 * DAY)
+        await notifyd.run_clock_until(is_empty, HOUR)
 
     # The charts' rows depend on how long each call took, so they get some slack.
     grown = {name: [size[name] for size in sizes] for name in sizes[0] if sizes[-1][name] > sizes[1][name]}
@@ -142,15 +140,16 @@ PLACES = {
 
 
 @pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
-async def test_a_kill_in_the_middle_of_archiving_loses_and_doubles_nothing(start, tmp_path, data, place):
-    clock = JumpingClock()
+async def test_a_kill_in_the_middle_of_archiving_loses_and_doubles_nothing(
+    start, clock, tmp_path, data, place
+):
     clock.set(time.time() - 91 * DAY)
     notifyd = await start(clock=clock)
     sent = await send_many(notifyd, 100)
     await notifyd.wait_for_counts(sent=100)
     await notifyd.stop()
 
-    Process(tmp_path)
+    Process(tmp_path)  # which writes the config
     command = [sys.executable, "-c", KILLED_AT.format(place=place), "serve"]
     done = await asyncio.to_thread(
         subprocess.run, command, env=environment(tmp_path), capture_output=True, timeout=60
@@ -177,7 +176,7 @@ def before_the_first_removal(monkeypatch, meddle):
     monkeypatch.setattr(Archiver, "_remove_archived", meddled)
 
 
-async def wait_until_gone(notifyd, notification_id):
+async def wait_until_archived(notifyd, notification_id):
     async def has_gone():
         return (await notifyd.get(f"notifications/{notification_id}")).status == 404
 
@@ -199,29 +198,28 @@ async def test_a_clock_set_back_after_a_file_is_written_leaves_no_row_to_be_arch
 
     before_the_first_removal(monkeypatch, set_back)
     notifyd.clock.advance(2 * DAY)
-    await wait_until_gone(notifyd, sent)
+    await wait_until_archived(notifyd, sent)
 
 
-async def test_a_replay_after_a_file_is_written_reaches_the_archive_too(start, data, monkeypatch):
-    async with Vendor(JumpingClock()) as vendor:
-        vendor.rule = lambda call: REFUSED
-        notifyd = await start(
-            clock=vendor.clock,
-            server={"retention": "1d"},
-            providers={"vendor": vendor.settings()},
-            channels={"email": {"providers": ["vendor"]}},
-        )
-        refused = await notifyd.send("a@example.com")
-        await notifyd.wait_for(refused, "dlq")
+async def test_a_replay_after_a_file_is_written_reaches_the_archive_too(start, vendor, data, monkeypatch):
+    vendor.rule = lambda call: REFUSED
+    notifyd = await start(
+        clock=vendor.clock,
+        server={"retention": "1d"},
+        providers={"vendor": vendor.settings()},
+        channels={"email": {"providers": ["vendor"]}},
+    )
+    refused = await notifyd.send("a@example.com")
+    await notifyd.wait_for(refused, "dlq")
 
-        async def replay_and_age():
-            vendor.rule = lambda call: None
-            await notifyd.post("dlq/replay", {"all": True})
-            await notifyd.wait_for(refused, "sent")
-            notifyd.clock.advance(2 * DAY)
-
-        before_the_first_removal(monkeypatch, replay_and_age)
+    async def replay_and_age():
+        vendor.rule = lambda call: None
+        await notifyd.post("dlq/replay", {"all": True})
+        await notifyd.wait_for(refused, "sent")
         notifyd.clock.advance(2 * DAY)
-        await wait_until_gone(notifyd, refused)
+
+    before_the_first_removal(monkeypatch, replay_and_age)
+    notifyd.clock.advance(2 * DAY)
+    await wait_until_archived(notifyd, refused)
 
     assert sorted(record["status"] for record in archived(data / "archive")) == ["dlq", "sent"]
