@@ -28,17 +28,19 @@ def link_in(mail):
     return found[1].decode()
 
 
-@pytest.mark.parametrize("user_id", ["u1", "customer-" * 9, "漢" * 255], ids=["short", "long", "longest"])
+@pytest.mark.parametrize("user_id", ["u1", "customer-" * 9, "漢" * 85], ids=["short", "long", "longest"])
 async def test_the_link_is_in_one_piece_and_works_however_long_it_is(shop, smtp, user_id):
-    added = await shop.put(f"users/{user_id}", {"email": "ann@example.com"})
-    if len(user_id.encode()) > 255 and added.status == 400:
-        assert added.json["field"] == "id"  # an id that no link could hold may be refused at the door
-        return
+    await shop.add_user(user_id, email="ann@example.com")
     assert await outcome(shop, "marketing", user_id=user_id) == "sent"
     link = link_in(smtp.mails[0])
     assert link.startswith(f"{PUBLIC_URL}/u/")
     assert (await shop.post(link, data=ONE_CLICK, key=None)).status == 200
     assert await outcome(shop, "marketing", user_id=user_id) == "unsubscribed"
+
+
+async def test_an_id_of_more_bytes_than_a_link_can_hold_is_refused(shop):
+    refused = await shop.put(f"users/{'漢' * 85}x", {"email": "ann@example.com"})
+    assert (refused.status, refused.json["field"]) == (400, "id")
 
 
 async def test_a_scanner_changes_nothing_and_a_post_ends_only_that_category(shop, smtp):

@@ -118,12 +118,10 @@ async def test_a_malformed_body_is_refused_with_its_cause(start):
     assert await notifyd.counts() == {}
 
 
-async def test_a_number_too_large_for_a_float_never_comes_back_as_infinity(start):
+async def test_a_number_too_large_for_a_float_is_refused(start):
     notifyd = await start()
     reply = await post_bytes(notifyd, json.dumps(GOOD).encode()[:-1] + b', "data": {"n": 1e999}}')
-    if reply.status == 202:
-        reply = await notifyd.get(f"notifications/{reply['notification_id']}")
-    assert strict_json(reply.body) and reply.status in (200, 400)
+    assert_problem(reply, 400, field="data")
 
 
 async def test_an_oversized_request_is_refused_before_its_body_comes(start):
@@ -188,33 +186,10 @@ def live(tmp_path_factory):
 
 
 WORDS = [
-    "",
-    " ",
-    "\0",
-    "u1",
-    "email",
-    "sms",
-    "push",
-    "fcm",
-    "high",
-    "general",
-    "a@example.com",
-    "é@é.example",
-]
-WORDS += [
-    "a@xn--.example",
-    PHONE,
-    "+",
-    "10m",
-    "22:00",
-    "Europe/Berlin",
-    "../x",
-    "pt-BR",
-    "QQ==",
-    "<a>",
-    "{{ x }}",
-]
-WORDS += ["2030-01-31T09:00:00Z", "0001-01-01T00:00:00+23:59", "1.1", "9" * 30, "x" * 300, "²", "<![x]>", "-"]
+    *("", " ", "\0", "u1", "email", "sms", "push", "fcm", "high", "general", "a@example.com", "é@é.example"),
+    *("a@xn--.example", PHONE, "+", "10m", "22:00", "Europe/Berlin", "../x", "pt-BR", "QQ==", "<a>", "{{ x }}"),
+    *("2030-01-31T09:00:00Z", "0001-01-01T00:00:00+23:59", "1.1", "9" * 30, "x" * 300, "²", "<![x]>", "-"),
+]  # fmt: skip
 words = st.sampled_from(WORDS) | st.text(max_size=8)
 scalars = words | st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False)
 anything = st.recursive(

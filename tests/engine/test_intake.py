@@ -180,7 +180,7 @@ async def test_cancel_by_a_deliverys_id_spares_the_others(start):
     sent = await notifyd.send(both, channels=["email", "sms"], send_at=later(notifyd.clock, HOUR))
     assert_problem(await notifyd.post(f"notifications/{sent}-99/cancel"), 404)
     await notifyd.post(f"notifications/{sent}-2/cancel")
-    assert (await notifyd.show(sent))["per_channel"]["email"] == "queued"
+    assert (await notifyd.show(sent))["per_channel"] == {"email": "queued", "sms": "cancelled"}
 
 
 async def test_only_to_suppresses_everyone_else_also_what_already_waits(start):

@@ -185,7 +185,7 @@ async def wait_until_archived(notifyd, notification_id):
 
 @pytest.mark.parametrize("category", ["general", "summary"])
 async def test_a_clock_set_back_after_a_file_is_written_leaves_no_row_to_be_archived_twice(
-    start, monkeypatch, category
+    start, data, monkeypatch, category
 ):
     notifyd = await start(server={"retention": "1d"}, categories={"summary": {"digest": "1m"}})
     sent = await notifyd.send("a@example.com", category=category)
@@ -199,6 +199,7 @@ async def test_a_clock_set_back_after_a_file_is_written_leaves_no_row_to_be_arch
     before_the_first_removal(monkeypatch, set_back)
     notifyd.clock.advance(2 * DAY)
     await wait_until_archived(notifyd, sent)
+    assert ids_in(data / "archive").count(sent) == 1
 
 
 async def test_a_replay_after_a_file_is_written_reaches_the_archive_too(start, vendor, data, monkeypatch):
