@@ -114,11 +114,7 @@ async def test_a_cancel_takes_one_out_and_the_last_takes_the_digest_with_it(noti
 
 async def test_a_key_cannot_cancel_what_others_have_in_its_digest(start):
     notifyd = await start(categories=CATEGORIES, api_keys=[{"name": "cron", "key": "cron-key"}])
-    body = {
-        "to": {"email": "ops@example.com"},
-        "category": next(iter(CATEGORIES)),
-        "content": {"body": "Disk"},
-    }
+    body = {"to": {"email": OPS}, "category": "alerts", "content": {"body": "Disk"}}
     mine = (await notifyd.post("notifications", body, key="cron-key"))["notification_id"]
     await notifyd.post("notifications", body)
     digest_id = (await notifyd.show(mine))["digest_id"]

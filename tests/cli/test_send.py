@@ -59,17 +59,8 @@ def test_skip_empty_sends_nothing_for_blank_input(daemon):
 def test_template_data_comes_as_text_as_json_and_from_a_file(daemon, tmp_path):
     (tmp_path / "data.json").write_text('\ufeff{"order_id": "old", "carrier": "DHL"}')
     result = daemon.run(
-        *(
-            "send",
-            "--to",
-            "data@example.com",
-            "--template",
-            "order_shipped",
-            "--locale",
-            "es",
-            "--wait",
-            "--json",
-        ),
+        *("send", "--to", "data@example.com", "--wait", "--json"),
+        *("--template", "order_shipped", "--locale", "es"),
         *("--data-file", tmp_path / "data.json", "-d", "order_id=007=x"),
         *("-d", 'items:=[{"name": "Mug", "quantity": 2}]'),
     )

@@ -64,10 +64,8 @@ def test_a_bare_init_starts_refuses_to_send_and_overwrites_nothing(tmp_path):
     assert "Nothing can be sent yet" in run(tmp_path, "init", "--listen", "127.0.0.1:0").out
     config = (tmp_path / "notifyd.toml").read_text()
     assert run(tmp_path, "init", "--listen", "127.0.0.1:1").code == 73
-    assert ((tmp_path / "notifyd.toml").read_text(), (tmp_path / "templates/receipt.toml").read_text()) == (
-        config,
-        mine,
-    )
+    assert (tmp_path / "notifyd.toml").read_text() == config
+    assert (tmp_path / "templates/receipt.toml").read_text() == mine
     with Process(tmp_path) as daemon:
         refused = daemon.run("send", "--to", "ana@example.com", "Hi")
         assert refused.code == 65 and "no provider" in refused.err

@@ -44,6 +44,6 @@ async def test_a_ttl_that_is_running_does_not_grow(start):
     sent = await notifyd.send(user_id="u1", category="code")
     await notifyd.wait_for(sent, "sent")
     notifyd.clock.advance(-HOUR)
-    await notifyd.counts()
+    await notifyd.counts()  # a request makes the daemon follow the step
     notifyd.clock.advance(601)
     await notifyd.wait_for(sent, "expired", channel="email")

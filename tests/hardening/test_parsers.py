@@ -14,6 +14,7 @@ from unittest.mock import Mock
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from yarl import URL
 
 from notifyd import addresses, push_tokens, units
 from notifyd.errors import Refusal
@@ -132,8 +133,6 @@ def test_a_device_token_is_stable_and_plain(text, platform):
 @fuzz
 @given(damaged("https://push.example.com/send/abc?x=1", "https://Push.Example.com:8443/a"))
 def test_an_endpoints_host_is_the_one_that_the_http_client_sees(text):
-    from yarl import URL
-
     try:
         host, _ = push_tokens.split_endpoint(text)
     except ValueError:

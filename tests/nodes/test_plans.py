@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import asyncpg
 import pytest
 
 from notifyd.dispatch.claim import Approach, claim
@@ -21,6 +22,7 @@ from notifyd.store import (
     users,
 )
 from notifyd.store.cluster import Cluster
+from notifyd.store.postgres.cluster import RESERVE
 from tests.engine.by_hand import LANE, open_outbox
 from tests.engine.helpers import DAY, later
 
@@ -71,18 +73,13 @@ def verbs(core, line):
         await search.deliveries_of(tx, [notification, await notifications.get(tx, 1)])
         await retention.remove(tx, notification, [delivery])
 
-    def reserve(tx):
-        from notifyd.store.postgres.cluster import RESERVE
-
-        return tx.all(RESERVE, ("me", LANE, now, FEW, ()))
-
     def page(wanted):
         return lambda tx: search.find_notifications(tx, wanted, None, FEW)
 
     return {
         "accept, claim, settle and remove": whole_trip,
         "accept into the long line": partial(send, address="blocked@example.com"),
-        "reserve": reserve,
+        "reserve": lambda tx: tx.all(RESERVE, ("me", LANE, now, FEW, ())),
         "next due": lambda tx: deliveries.next_ready_at(tx, LANE, now),
         "count ready": lambda tx: deliveries.count_ready(tx, LANE, now, FEW),
         "longest due": lambda tx: deliveries.longest_due(tx, LANE, FEW),
@@ -126,8 +123,6 @@ async def costs(core, line):
 
 @pytest.mark.parametrize("analyzed", ["never", "while empty", "before the flood", "after the flood"])
 async def test_no_verb_reads_more_than_a_few_pages(tmp_path, clock, database_url, analyzed, monkeypatch):
-    import asyncpg
-
     async def reach(stage):
         if stage == analyzed:
             await connection.execute("VACUUM ANALYZE")

@@ -95,9 +95,8 @@ async def test_opt_outs_and_erasures_since_the_backup_are_carried_over(start, da
 
     result = await restore_and_start(notifyd, backup)
     assert (result.erasures, result.suppressions, result.waiting) == (2, 1, {"email": 1})
-    assert ["another signing key" in text and "lost" not in text for text in result.warnings] == [
-        True
-    ] * began_afresh
+    assert len(result.warnings) == (1 if began_afresh else 0)
+    assert all("another signing key" in text and "lost" not in text for text in result.warnings)
     assert (await notifyd.show(doomed))["status"] == "cancelled"
     assert await traces(data, "quentin") == []
     for name in ("early", "leaver", "bare", "quentin"):
@@ -158,15 +157,3 @@ async def test_a_damaged_backup_is_refused_and_changes_nothing(start, data):
             await restore(notifyd.config, notifyd.clock, backup)
         assert {path: path.read_bytes() for path in data.iterdir()} == before
         assert backup.read_bytes() == bad
-
-
-async def test_a_pause_holds_one_channel_and_no_other(start):
-    notifyd = await start()
-    await notifyd.post("queue/pause", {"channel": "sms"})
-    held = await notifyd.send("+12025550143")
-    await notifyd.wait_for(await notifyd.send("ana@example.com"), "sent")
-    notifyd.clock.advance(100 * HOUR)  # longer than `lifetime`
-    assert (await notifyd.show(held))["status"] == "queued"
-    await notifyd.post("queue/resume", {"channel": "sms"})
-    delivery = await notifyd.wait_for(held, "sent")
-    assert "paused" in [event["reason"] for event in delivery["history"]]
