@@ -172,6 +172,6 @@ async def _send_test(config: Config, provider: Provider[Any], channel: Channel, 
         message.subject = f"notifyd test through {provider.name}"
         message.message_id = f"<{test_id}@{config.mail_domain}>"
     provider.check(message)
-    async with provider.connection() as send:
+    async with provider.connection(address) as send:
         ref = await send(message)
     return f"took a test message for {address}" + (f", as {ref}" if ref else "")

@@ -119,7 +119,7 @@ class Errand:
         try:
             self._core.db.room.require_for_sending()
             try:
-                async with gate.provider.connection() as send:
+                async with gate.provider.connection(self._candidate.address) as send:
                     if claimed := await self._claim(approach, permit):
                         began_at = self._core.clock.now()
                         outcome = await self._call(permit, claimed, send)

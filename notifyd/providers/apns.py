@@ -99,7 +99,7 @@ class Apns(Provider[ApnsSettings]):
         PAYLOAD.check(message)
 
     @asynccontextmanager
-    async def connection(self) -> AsyncIterator[Send]:
+    async def connection(self, address: str = "") -> AsyncIterator[Send]:
         async with self._http.stream() as post:
             yield partial(self._send, post)
 

@@ -88,12 +88,14 @@ class AwsProvider(HttpProvider[AwsSettingsT]):
     service: ClassVar[str]  # its name in a signature
     host_prefix: ClassVar[str]
 
+    def server_url(self) -> str:
+        return self.settings.base_url or f"https://{host(self.host_prefix, self.settings.region)}"
+
     async def call(
         self, method: str, path: str, headers: dict[str, str], body: Any = None, sha256: str | None = None
     ) -> Reply:
         """A signed request. A body that is not plain bytes comes with its hash."""
-        base = self.settings.base_url or f"https://{host(self.host_prefix, self.settings.region)}"
-        url = URL(base + path)
+        url = URL(self.server_url() + path)
         sha256 = sha256 or hashlib.sha256(body or b"").hexdigest()
         signed = sign(self.settings, self.service, method, url, sha256, self.clock.now())
         return await self.http.request(method, url, headers={**headers, **signed}, body=body)

@@ -146,8 +146,8 @@ class Provider(ABC, Generic[SettingsT]):
         self.settings = settings
         self.clock = clock
 
-    def connection(self) -> AbstractAsyncContextManager[Send]:
-        """Do all the waiting that a call needs (connect, log in), or raise Failure.
+    def connection(self, address: str = "") -> AbstractAsyncContextManager[Send]:
+        """Do all the waiting that a call to this address needs (connect, log in), or raise Failure.
 
         The delivery is claimed inside this block, which may be left without a send.
         """

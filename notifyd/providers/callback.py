@@ -1,5 +1,7 @@
 """Events for the operator's own app, signed as Standard Webhooks and queued like any message."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -7,7 +9,7 @@ from pydantic import AfterValidator, Field
 
 from notifyd.fields import Url
 from notifyd.providers import standard_webhooks
-from notifyd.providers.base import Failure, Message, ProviderSettings
+from notifyd.providers.base import Failure, Message, ProviderSettings, Send
 from notifyd.providers.http_provider import HttpProvider
 from notifyd.vocabulary import OPEN, STATUSES
 
@@ -40,16 +42,24 @@ class Callback(HttpProvider[CallbackSettings]):
     settings_model = CallbackSettings
     channels = ()
 
-    async def send(self, message: Message) -> None:
-        body = message.body.encode()
-        headers = standard_webhooks.headers(self.settings.secret, message.id, self.clock.now(), body)
+    def server_url(self) -> str:
+        return self.settings.url
+
+    @asynccontextmanager
+    async def connection(self, address: str = "") -> AsyncIterator[Send]:
         try:
-            reply = await self.http.request(
-                "POST", self.settings.url, headers={**headers, "Content-Type": "application/json"}, body=body
-            )
+            async with super().connection() as send:
+                yield send
         except Failure as failure:
             failure.kind = "transient"  # a bad certificate too
             raise
+
+    async def send(self, message: Message) -> None:
+        body = message.body.encode()
+        headers = standard_webhooks.headers(self.settings.secret, message.id, self.clock.now(), body)
+        reply = await self.http.request(
+            "POST", self.settings.url, headers={**headers, "Content-Type": "application/json"}, body=body
+        )
         if not reply.ok:
             # Not the app's own words: an error page in debug mode shows the app's secrets.
             raise reply.failure("from the app", "throttled" if reply.status == 429 else "transient")

@@ -111,8 +111,9 @@ class Fcm(Provider[FcmSettings]):
         PAYLOAD.check(message)
 
     @asynccontextmanager
-    async def connection(self) -> AsyncIterator[Send]:
-        yield partial(self._send, await self._access.get())
+    async def connection(self, address: str = "") -> AsyncIterator[Send]:
+        async with self._http.connected(self._url, partial(self._send, await self._access.get())) as send:
+            yield send
 
     async def send(self, message: Message) -> str:
         return await self._send(await self._access.get(), message)

@@ -43,7 +43,8 @@ class Http(HttpProvider[HttpSettings]):
         fill = placeholders_for(settings.sender, settings.secrets)
         self._url = fill.text(settings.url.get_secret_value(), for_url)
         self._url_varies = needs_message(settings.url.get_secret_value())
-        self._fixed_url = exactly(self._url(NO_MESSAGE))
+        self._server_url = self._url(NO_MESSAGE)
+        self._fixed_url = exactly(self._server_url)
         probe_url = settings.probe_url and fill.text(settings.probe_url.get_secret_value(), for_url)
         self._probe_url = probe_url and exactly(probe_url(NO_MESSAGE))
 
@@ -58,6 +59,9 @@ class Http(HttpProvider[HttpSettings]):
         self._body, content_type = _body_maker(settings, fill)
         if content_type and "content-type" not in map(str.lower, settings.headers):
             self._fixed_headers["Content-Type"] = content_type
+
+    def server_url(self) -> str:
+        return self._server_url
 
     def check(self, message: Message) -> None:
         self._checked_url(message)

@@ -13,10 +13,10 @@ from typing import Any
 from yarl import URL
 
 from notifyd.clock import Clock
-from notifyd.providers.base import Failure, FailureKind
+from notifyd.providers.base import Failure, FailureKind, Send
 from notifyd.providers.http_connection import Headers
 from notifyd.providers.http_pool import Pool
-from notifyd.providers.http_request import Body, Target, encode, target_of
+from notifyd.providers.http_request import Body, Origin, Target, encode, target_of
 
 # Told by the body, since some SMS gateways label a plain "0: Accepted" as text/html.
 _WEB_PAGE = re.compile(rb"<(!doctype html|html|head|body)[\s>]", re.IGNORECASE)
@@ -52,6 +52,8 @@ class Reply:
         self, words: str = "", kind: FailureKind | None = None, *, about_recipient: bool = False
     ) -> Failure:
         """This reply as a failure: of the kind that its status usually means, unless one is given."""
+        if self.status == 400 and self.is_web_page:
+            kind = "transient"  # from a proxy, so it says nothing of the message
         return Failure(
             kind or usual_kind(self.status),
             f"HTTP {self.status} {words or self.text[:200]}",
@@ -95,12 +97,32 @@ def retry_after(headers: Mapping[str, str], now: float) -> float | None:
     return seconds if 0 < seconds < math.inf else None
 
 
+@dataclass(slots=True)
+class Connected:
+    """Within this block a connection is open for `send` to use. Entering it may raise Failure."""
+
+    pool: Pool
+    origin: Origin
+    send: Send
+
+    async def __aenter__(self) -> Send:
+        await self.pool.reserve(self.origin)
+        return self.send
+
+    async def __aexit__(self, *error: object) -> None:
+        self.pool.release(self.origin)
+
+
 class HttpClient:
     def __init__(self, clock: Clock, timeout: float, tls: ssl.SSLContext | None = None) -> None:
         """Without `tls`, it trusts the system's authorities."""
         self._clock = clock
         self._timeout = timeout
         self._pool = Pool(timeout, tls)
+
+    def connected(self, url: str, send: Send) -> Connected:
+        """For a provider's `connection`, so that the wait to connect comes before the claim."""
+        return Connected(self._pool, target_of(url).origin, send)
 
     async def request(
         self,

@@ -1,7 +1,6 @@
 """One HTTP/1.1 connection: a request at a time, each with a deadline and a reply of bounded size."""
 
 import asyncio
-import math
 import select
 from collections.abc import AsyncIterable, Callable, Iterator, Mapping
 from time import monotonic
@@ -9,6 +8,7 @@ from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
+from notifyd.providers.deadline import Deadline
 from notifyd.providers.http_request import Origin
 
 LONGEST_REPLY = 64 * 1024  # of the body
@@ -16,7 +16,7 @@ LONGEST_HEAD = 64 * 1024
 LONGEST_ON_WIRE = 1024 * 1024  # chunk sizes and trailers can be endless too
 # Many servers close after 5 s. A request that crosses their goodbye has an unknown result, so we close first.
 LONGEST_IDLE = 4.0
-CHECK_AFTER = 0.01  # a connection that answered more lately than this is not worth a system call
+CHECK_AFTER = 0.25  # no server finds a connection idle sooner, so until then it is not worth a system call
 
 
 class Headers(Mapping[str, str]):
@@ -76,9 +76,7 @@ class Connection(asyncio.Protocol):
         self._writable = asyncio.Event()
         self._writable.set()
         self._idle_since = 0.0
-        self._deadline = math.inf  # of the call, or else of the wait for another
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = math.inf
+        self._deadline = Deadline(self._time_out)  # of the call, or else of the wait for another
 
     def send(self, request: bytes, deadline: float) -> asyncio.Future[Answer]:
         """Write a request. Whoever stops waiting for its answer must close the connection."""
@@ -86,7 +84,7 @@ class Connection(asyncio.Protocol):
         self._answer = Answer()
         self._received = 0
         self._head_only = request.startswith(b"HEAD ")
-        self._set_deadline(deadline)
+        self._deadline.set(deadline)
         self._transport.write(request)
         return waiter
 
@@ -115,8 +113,7 @@ class Connection(asyncio.Protocol):
             return
         self.closed = True
         self._finish(problem)
-        if self._timer:
-            self._timer.cancel()
+        self._deadline.cancel()
         self._transport.abort()
         self._on_close(self)
 
@@ -137,27 +134,19 @@ class Connection(asyncio.Protocol):
             self._answer.problem = problem
             waiter.set_result(self._answer)
 
-    def _set_deadline(self, when: float) -> None:
-        """A timer for each call is costly, so one that is due sooner is left to run and then set again."""
-        self._deadline = when
-        if when < self._timer_at:
-            if self._timer:
-                self._timer.cancel()
-            self._timer = self._loop.call_later(when - monotonic(), self._on_timer)
-            self._timer_at = when
+    def _wait_for_a_call(self) -> None:
+        self._idle_since = monotonic()
+        self._deadline.set(self._idle_since + LONGEST_IDLE)
 
-    def _on_timer(self) -> None:
-        if self._deadline > self._timer_at:
-            self._timer_at = math.inf
-            self._set_deadline(self._deadline)
-        else:
-            self._answer.timed_out = True
-            self.close("timed out")
+    def _time_out(self) -> None:
+        self._answer.timed_out = True
+        self.close("timed out")
 
     # The event loop calls these.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._wait_for_a_call()
 
     def data_received(self, data: bytes) -> None:
         if not self._waiter:
@@ -179,7 +168,10 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         if hasattr(self, "_transport"):  # not so if the TLS handshake failed
             self.eof_received()
-            del self._parser  # it refers back to us, which would leave both to the garbage collector
+            del (
+                self._parser,
+                self._deadline,
+            )  # they refer back to us, which would leave all to the garbage collector
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -221,7 +213,6 @@ class Connection(asyncio.Protocol):
             return
         self._finish()
         if self._parser.should_keep_alive() and not self._streaming and self._writable.is_set():
-            self._idle_since = monotonic()
-            self._set_deadline(self._idle_since + LONGEST_IDLE)
+            self._wait_for_a_call()
         else:
             self.close()

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+from collections import Counter
 from functools import cache
 from time import monotonic
 from typing import Any
@@ -24,15 +25,28 @@ class Pool:
         self._tls = tls
         self._loading_tls = asyncio.Lock()
         self._open: set[Connection] = set()
+        self._spare: Counter[Origin] = Counter()  # open connections, less the calls that count on one
         self._idle: list[Connection] = []  # the longest idle is first
         self._lookups: dict[Origin, asyncio.Task[Any]] = {}
         self._lookups_since = 0.0
 
+    async def reserve(self, origin: Origin) -> None:
+        """See that a connection is open for one more call, until `release`; or raise Failure."""
+        self._spare[origin] -= 1
+        if self._spare[origin] < 0:
+            try:
+                self.give_back(await self.connect(origin))
+            except BaseException:
+                self.release(origin)
+                raise
+
+    def release(self, origin: Origin) -> None:
+        self._spare[origin] += 1
+
     def take(self, origin: Origin) -> Connection | None:
         """The connection that was used last, so that those not needed run out their time."""
         for position in range(len(self._idle) - 1, -1, -1):
-            kept = self._idle[position].origin
-            if kept is origin or kept == origin:  # the first test is much the quicker
+            if self._idle[position].origin == origin:
                 connection = self._idle.pop(position)
                 if connection.is_usable():
                     return connection
@@ -62,6 +76,7 @@ class Pool:
             raise Failure("transient", f"cannot connect to {origin.host}:{origin.port}: {cause}") from None
         if not connection.closed:
             self._open.add(connection)
+            self._spare[origin] += 1
         return connection
 
     def close(self) -> None:
@@ -69,7 +84,9 @@ class Pool:
             connection.close()
 
     def _forget(self, connection: Connection) -> None:
-        self._open.discard(connection)
+        if connection in self._open:
+            self._open.remove(connection)
+            self._spare[connection.origin] -= 1
         if connection in self._idle:
             self._idle.remove(connection)
 

@@ -1,13 +1,15 @@
 """The base of an adapter that speaks HTTP, and help for reading JSON of unknown shape."""
 
 import re
+from abc import abstractmethod
+from contextlib import AbstractAsyncContextManager
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, SecretStr
 
 from notifyd.clock import Clock
 from notifyd.fields import Secret
-from notifyd.providers.base import Provider, SettingsT
+from notifyd.providers.base import Provider, Send, SettingsT
 from notifyd.providers.http_client import HttpClient
 
 
@@ -25,6 +27,13 @@ class HttpProvider(Provider[SettingsT]):
     def __init__(self, name: str, settings: SettingsT, clock: Clock) -> None:
         super().__init__(name, settings, clock)
         self.http = HttpClient(clock, settings.timeout)
+
+    @abstractmethod
+    def server_url(self) -> str:
+        """Any URL on the server that `send` calls."""
+
+    def connection(self, address: str = "") -> AbstractAsyncContextManager[Send]:
+        return self.http.connected(self.server_url(), self.send)
 
     async def close(self) -> None:
         await self.http.close()

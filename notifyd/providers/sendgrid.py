@@ -86,6 +86,9 @@ class SendGrid(HttpProvider[SendGridSettings]):
         self._webhook_key = _public_key(key.get_secret_value()) if key else None
         self.has_hook = key is not None
 
+    def server_url(self) -> str:
+        return self.settings.base_url
+
     def check(self, message: Message) -> None:
         check_mail_size(message, "SendGrid", LARGEST_MAIL)
         for position, file in enumerate(message.attachments):

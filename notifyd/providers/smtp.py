@@ -35,7 +35,7 @@ class Smtp(Provider[SmtpSettings]):
         self._closed = False
 
     @asynccontextmanager
-    async def connection(self) -> AsyncIterator[Send]:
+    async def connection(self, address: str = "") -> AsyncIterator[Send]:
         async with self._slots:
             pooled = self._take_idle()
             link = pooled or await self._dialer.open()

@@ -185,7 +185,7 @@ class Link(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()
-        self._waiter.stop_timer()
+        self._waiter.deadline.cancel()
         self.eof_received()
 
     def pause_writing(self) -> None:

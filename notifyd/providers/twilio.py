@@ -96,6 +96,9 @@ class Twilio(HttpProvider[TwilioSettings]):
         self._login = {"Authorization": "Basic " + base64.b64encode(f"{sid}:{token}".encode()).decode()}
         self._sender_field = "MessagingServiceSid" if _SERVICE_SID.fullmatch(settings.sender) else "From"
 
+    def server_url(self) -> str:
+        return self.settings.base_url
+
     def check(self, message: Message) -> None:
         check_sms_length(message, "Twilio")
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -15,7 +15,7 @@ from pydantic import Field, SecretStr, field_validator
 from notifyd.clock import Clock
 from notifyd.errors import invalid
 from notifyd.fields import Secret
-from notifyd.providers.base import Failure, Message, Provider, ProviderSettings
+from notifyd.providers.base import Failure, Message, Provider, ProviderSettings, Send
 from notifyd.providers.ca_file import CaFile, tls_context
 from notifyd.providers.http_client import HttpClient, Reply, usual_kind
 from notifyd.providers.http_request import exactly
@@ -110,6 +110,12 @@ class WebPush(Provider[WebPushSettings]):
             except ValueError as error:
                 raise invalid("subscription.endpoint", str(error)) from None
         PAYLOAD.check(message)
+
+    def connection(self, address: str = "") -> AbstractAsyncContextManager[Send]:
+        try:
+            return self._http.connected(f"https://{self._allowed_host(address)}", self.send)
+        except ValueError:
+            return nullcontext(self.send)  # which refuses the message
 
     async def send(self, message: Message) -> str | None:
         try:

@@ -308,7 +308,7 @@ async def test_each_call_on_a_kept_connection_has_the_whole_timeout(rig):
     url, client = await rig.scripted(HI, b"", HI[:-1]), rig.client(0.5)
     await client.request("POST", url)
     [connection] = client._pool._open
-    await eventually(lambda: connection._timer_at - monotonic() < 0.3)
+    await eventually(lambda: connection._deadline._timer_at - monotonic() < 0.3)
     started = monotonic()
     failure = await failure_of(client.request("POST", url))
     assert (failure.words, failure.maybe_sent) == ("no answer in 0.5 s", True)
@@ -386,10 +386,10 @@ async def test_idle_connections_are_few_and_soon_closed_with_their_timers(rig, m
     for url in urls:
         await client.request("POST", url)
     await rig.wait_for_ended(2)
-    kept = list(client._pool._open)
     monkeypatch.setattr(http_connection, "LONGEST_IDLE", 0.05)
     for url in urls[2:]:
         await client.request("POST", url)
+    timers = [connection._deadline._timer for connection in client._pool._open]
     await rig.wait_for_ended(4)
     assert (len(rig.writers), client._pool._idle, client._pool._open) == (4, [], set())
-    assert all(connection._timer.cancelled() for connection in kept)
+    assert all(timer.cancelled() for timer in timers)

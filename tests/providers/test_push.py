@@ -27,7 +27,7 @@ async def test_title_body_and_data_arrive_untouched_over_one_connection(vendor):
     provider, title = vendor.provider(), "O'Brien & Sons <Ltd>"
     data = {"ack_url": "https://example.com/u/a?b=1&c=2", "name": "Zoë"}
     for number in range(3):
-        async with provider.connection() as send:
+        async with provider.connection(vendor.address(number)) as send:
             ref = await send(vendor.message(number, subject=title, body='"漢"\n🎉', data=data))
         taken = vendor.taken[number]
         assert (taken.ref, taken.address) == (ref, vendor.address(number))

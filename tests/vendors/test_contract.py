@@ -1,9 +1,11 @@
 """What holds for every provider, from the API to the vendor's socket."""
 
+import asyncio
 import time
 
 import pytest
 
+from notifyd.providers import http_pool
 from tests.harness import eventually
 from tests.servers.apns import FakeApns
 from tests.servers.aws import FakeSes, FakeSns
@@ -146,7 +148,7 @@ async def test_silence_ends_at_the_timeout_and_the_call_is_made_again(vendor, st
 
 async def test_html_empty_cut_off_and_endless_replies_are_retried(vendor, start):
     notifyd = await start_with(start, vendor)
-    odd = getattr(vendor, "ODD_REPLIES", (html_page(200), html_page(502), Answer(500), CUT_OFF, ENDLESS))
+    odd = getattr(vendor, "ODD_REPLIES", (*map(html_page, (200, 400, 502)), Answer(500), CUT_OFF, ENDLESS))
     for reply in odd:
         vendor.script(reply)
         sent = await send(notifyd)
@@ -154,6 +156,27 @@ async def test_html_empty_cut_off_and_endless_replies_are_retried(vendor, start)
         await run_until_sent(notifyd, sent, 80)
     assert texts(vendor) == ["Hello"] * len(odd)
     assert await nobody_is_disabled(notifyd)
+
+
+@only(name for name in VENDORS if name not in ("smtp", "apns"))
+async def test_an_opt_out_during_a_slow_connect_stops_the_call(vendor, start, monkeypatch):
+    notifyd = await start_with(start, vendor)
+    await notifyd.wait_for(await send(notifyd, "first"), "sent")  # so FCM has its token
+    await notifyd.daemon.services.core.providers["vendor"].close()
+    connecting, go_on, connect = asyncio.Event(), asyncio.Event(), http_pool.start_connection
+
+    async def connect_slowly(*args, **options):
+        connecting.set()
+        await go_on.wait()
+        return await connect(*args, **options)
+
+    monkeypatch.setattr(http_pool, "start_connection", connect_slowly)
+    second = await send(notifyd, "second")
+    await eventually(connecting.is_set)
+    await notifyd.post("unsubscribe", {"user_id": "u1"})
+    go_on.set()
+    await notifyd.wait_for(second, "suppressed", reason="unsubscribed", attempts=0)
+    assert texts(vendor) == ["first"]
 
 
 async def test_a_wrong_key_costs_no_address_token_or_message(vendor, start):
