@@ -1,5 +1,6 @@
 """The daemon's log: readable on a terminal, JSON otherwise. It never holds a secret or a message body."""
 
+import asyncio
 import logging
 import os
 import sys
@@ -14,12 +15,13 @@ from pydantic_core import to_json
 from notifyd.model import Delivery
 
 log = structlog.get_logger()
+_deliveries = structlog.get_logger("deliveries")
 
 _ON_TERMINAL = sys.stderr.isatty()
 
 
 def configure(level: str) -> None:
-    processors: list[Any] = [structlog.processors.add_log_level, _add_time]
+    processors: list[Any] = [_add_level_and_time]
     if _ON_TERMINAL:
         # Values are shown as reprs, so that no vendor's words can move the cursor; tracebacks show no variables.
         plain = structlog.dev.plain_traceback
@@ -27,11 +29,11 @@ def configure(level: str) -> None:
             structlog.dev.ConsoleRenderer(repr_native_str=True, exception_formatter=plain, pad_event_to=12)
         )
     else:
-        processors += [structlog.processors.format_exc_info, _as_json]
+        processors.append(_as_json)
     structlog.configure(
         processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *names: _Stderr(),
+        logger_factory=lambda *names: _Gathering() if "deliveries" in names else _Stderr(),
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_FromLibraries()], force=True)
@@ -41,7 +43,7 @@ class _Stderr:
     """A log that cannot be written, on a full disk or into a closed pipe, must not stop the mail."""
 
     def write(self, line: str | bytes) -> None:
-        text = (line.encode(errors="replace") if isinstance(line, str) else line) + b"\n"
+        text = _as_bytes(line) + b"\n"
         with suppress(OSError):
             while text:
                 text = text[os.write(2, text) :]
@@ -49,13 +51,38 @@ class _Stderr:
     debug = info = warning = error = exception = write
 
 
-def _add_time(logger: object, method: str, event: Any) -> Any:
+class _Gathering:
+    """For lines that come by the thousand: those of one turn of the event loop share a system call."""
+
+    def __init__(self) -> None:
+        self._lines: list[bytes] = []
+
+    def write(self, line: str | bytes) -> None:
+        if not self._lines:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._lines.append(_as_bytes(line))
+
+    def _flush(self) -> None:
+        lines, self._lines = self._lines, []
+        _Stderr().write(b"\n".join(lines))
+
+    info = warning = write
+
+
+def _as_bytes(line: str | bytes) -> bytes:
+    return line.encode(errors="replace") if isinstance(line, str) else line
+
+
+def _add_level_and_time(logger: object, method: str, event: Any) -> Any:
     now = datetime.now(UTC)
+    event["level"] = "error" if method == "exception" else method
     event["timestamp"] = now.astimezone().strftime("%F %T") if _ON_TERMINAL else now
     return event
 
 
 def _as_json(logger: object, method: str, event: Any) -> bytes:
+    if "exc_info" in event:
+        event = structlog.processors.format_exc_info(logger, method, event)
     return to_json(event, serialize_unknown=True)
 
 
@@ -74,7 +101,7 @@ def log_delivery(delivery: Delivery) -> None:
     is_retry = delivery.status == "queued" and delivery.failures
     if delivery.status == "queued" and not is_retry:
         return
-    write = log.warning if delivery.status == "dlq" else log.info
+    write = _deliveries.warning if delivery.status == "dlq" else _deliveries.info
     trouble = {"error": delivery.last_error} if is_retry or delivery.status in ("dlq", "failed") else {}
     write(
         delivery.status,
