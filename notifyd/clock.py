@@ -21,15 +21,16 @@ class Clock:
     def __init__(self) -> None:
         self.correction = 0.0  # with several nodes, what makes this machine's time the database's
         self.on_step_back: Callable[[], object] = self.let_go
+        self._offset = 0.0  # by which a test's clock has jumped
         self._latest = 0.0
         self._stepped_back = 0.0
 
     def read(self) -> float:
-        return time.time() + self.correction
+        return time.time() + self.correction + self._offset
 
     def now(self) -> float:
         """Seconds since the Unix epoch."""
-        now = self.read()
+        now = time.time() + self.correction + self._offset  # not `read`: every message asks some 16 times
         if now >= self._latest:
             self._latest = now
         elif now < self._latest - SMALLEST_STEP:

@@ -6,11 +6,7 @@ from notifyd.clock import Clock
 class JumpingClock(Clock):
     def __init__(self):
         super().__init__()
-        self._offset = 0.0
         self._timers = set()
-
-    def read(self):
-        return super().read() + self._offset
 
     def call_at(self, when, callback):
         return _Timer(self, when, callback)

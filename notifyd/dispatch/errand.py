@@ -59,11 +59,12 @@ class Errand:
         self._rank = Rank.URGENT if setting.priority == "high" else Rank.DISPATCH
         self._locks = None if candidate.reaches_others or candidate.crashes else [candidate.line & LOCK_BITS]
 
-    async def run(self) -> None:
-        if self._candidate.needs_cleanup and await self._is_large():
-            async with self._setting.large_mails:
-                return await self._find_a_way()
-        return await self._find_a_way()
+    def run(self) -> Awaitable[None]:
+        return self._wait_if_large() if self._candidate.needs_cleanup else self._find_a_way()
+
+    async def _wait_if_large(self) -> None:
+        async with self._setting.large_mails if await self._is_large() else nullcontext():
+            await self._find_a_way()
 
     async def _is_large(self) -> bool:
         db = self._core.db.lookups
@@ -78,17 +79,17 @@ class Errand:
         while True:
             way = setting.route.choose(setting.priority, candidate.address, after=failed_on)
             if way.gate and way.health:
-                permit = await setting.route.admit(
-                    way, way.gate.line_up(setting.priority, way.health, candidate.ready_at)
-                )
-                if permit and candidate.crashes and setting.quarantine.is_held:
-                    way.gate.release(permit)
-                    self._free_worker()  # or one suspect that hangs would stop the lane
-                    await setting.quarantine.wait_until_free(setting.priority)
-                elif permit:
-                    with setting.quarantine.hold() if candidate.crashes else nullcontext():
-                        await self._attempt_or_unclaim(permit, self._approach(way, permit))
-                    return
+                permit = way.gate.line_up(setting.priority, way.health, candidate.ready_at)
+                if not await setting.route.admit(way, permit):
+                    continue
+                if not candidate.crashes:
+                    return await self._attempt(permit, self._approach(way, permit))
+                if not setting.quarantine.is_held:
+                    with setting.quarantine.hold():
+                        return await self._attempt(permit, self._approach(way, permit))
+                way.gate.release(permit)
+                self._free_worker()  # or one suspect that hangs would stop the lane
+                await setting.quarantine.wait_until_free(setting.priority)
             elif way.depends_on_address:
                 await self._core.db.write(partial(self._put_off, way.soonest), self._rank, self._locks)
                 return
@@ -105,13 +106,10 @@ class Errand:
             failover = "; ".join(causes) or f"the last attempt failed on {self._candidate.provider}"
         return Approach(gate.name, failover)
 
-    async def _attempt_or_unclaim(self, permit: Permit, approach: Approach) -> None:
-        try:
-            await self._attempt(permit, approach)
-        except Refusal:  # the store failed before the call
-            if self.has_claimed:
-                await self._store_without_fail(partial(unclaim, self._core, self._candidate.seq), self._locks)
-            raise
+    async def undo_claim(self) -> None:
+        """For when the store has failed before the call."""
+        if self.has_claimed:
+            await self._store_without_fail(partial(unclaim, self._core, self._candidate.seq), self._locks)
 
     async def _attempt(self, permit: Permit, approach: Approach) -> None:
         gate, claimed, outcome = permit.gate, None, None
@@ -138,7 +136,7 @@ class Errand:
         if claimed and outcome:
             await self._settle(permit, claimed, outcome)
 
-    async def _claim(self, approach: Approach, permit: Permit | None) -> Claim | None:
+    def _claim(self, approach: Approach, permit: Permit | None) -> Awaitable[Claim | None]:
         async def work(tx: Transaction) -> Claim | None:
             if permit and permit.gate.has_lapsed(permit, self._core.clock.now()):
                 return None
@@ -148,7 +146,7 @@ class Errand:
             return claimed
 
         self.has_claimed = True
-        return await self._core.db.write(work, self._rank, self._locks)
+        return self._core.db.write(work, self._rank, self._locks)
 
     async def _call(self, permit: Permit, claimed: Claim, send: Send) -> Outcome:
         message = None

@@ -82,7 +82,9 @@ class Lane:
         try:
             await errand.run()
         except Exception as error:
-            if not isinstance(error, Refusal):  # the store has already said why it cannot write
+            if isinstance(error, Refusal):  # the store has already said why it cannot write
+                await errand.undo_claim()
+            else:
                 log.exception("a worker failed", lane=self.name)
             errand.has_claimed = False
             told = error.retry_after if isinstance(error, Refusal) else None

@@ -61,13 +61,13 @@ class Route:
             by_address |= origin is not None and obstacle.reason != "quota"
         return Way(None, None, obstacles, by_address)
 
-    async def admit(self, way: Way, permit: Permit) -> Permit | None:
-        """Wait for the permit. None means choose again: its provider went down, or a better one may be back."""
+    async def admit(self, way: Way, permit: Permit) -> bool:
+        """Wait for the permit. False means choose again: its provider went down, or a better one may be back."""
         if permit.answer.done():
-            return permit if permit.answer.result() else None
+            return permit.answer.result()
         try:
             with self._watching(way.soonest.until, permit.turn_away) if way.obstacles else nullcontext():
-                return permit if await permit.answer else None
+                return await permit.answer
         except asyncio.CancelledError:
             if not permit.answer.cancelled() and permit.answer.result():
                 permit.gate.release(permit)

@@ -40,6 +40,8 @@ async def settle(core: Core, claimed: Delivery, outcome: Outcome, tx: Transactio
             delivery.provider_ref = outcome.ref
         if is_ours:
             await outbox.end(core, tx, delivery, "sent", "accepted")
+        else:
+            await deliveries.save(tx, delivery)
         if outcome.ref and provider in core.providers and core.providers[provider].has_hook:
             await receipts.link_reference(core, tx, provider, outcome.ref, delivery)
     else:
@@ -56,7 +58,7 @@ async def settle(core: Core, claimed: Delivery, outcome: Outcome, tx: Transactio
             await _follow(core, tx, delivery, verdict)
         if failure.kind == "dead":
             await receipts.mark_dead(core, tx, delivery, "dead_address", failure.words)
-    await deliveries.save(tx, delivery)
+        await deliveries.save(tx, delivery)
     return delivery.status not in OPEN
 
 

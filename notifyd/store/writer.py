@@ -72,7 +72,7 @@ class Writer(ABC):
 
     @abstractmethod
     async def _write_group(self) -> None:
-        """Take some of the waiting jobs, run and commit them, and answer each."""
+        """Take some of the waiting jobs, run and commit them, and answer each. It must let the loop run too."""
 
     async def _between_groups(self) -> float | None:
         """Any upkeep. Returns the seconds after which it is needed again, even if no job comes."""
@@ -82,7 +82,6 @@ class Writer(ABC):
         while not self._closing or any(self._waiting):
             if any(self._waiting):
                 await self._write_group()
-                await asyncio.sleep(0)  # a group that changed nothing has not let the loop run yet
             patience = await self._between_groups()
             if not any(self._waiting) and not self._closing:
                 self._woken.clear()

@@ -76,6 +76,7 @@ class PostgresWriter(Writer):
             log.exception("a group of writes failed")
             self._connection.terminate()
             self._fail([*alone, *together], type(error).__name__)
+        await asyncio.sleep(0)
 
     def _take_jobs(self) -> tuple[list[Job], list[Job]]:
         jobs: list[Job] = []

@@ -62,7 +62,9 @@ class SqliteTransaction(Transaction):
         return self._write(_SEQ, sql, params)
 
     @coroutine
-    def _write(self, read: Callable[[sqlite3.Cursor], int], sql: str, params: Params) -> Generator[Statement, Any, Any]:
+    def _write(
+        self, read: Callable[[sqlite3.Cursor], int], sql: str, params: Params
+    ) -> Generator[Statement, Any, Any]:
         self.has_written = True
         if self.is_in_step:
             return (yield read, sql, params)

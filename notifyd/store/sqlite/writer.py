@@ -13,11 +13,10 @@ from notifyd.store.writer import Job, Rank, Writer
 GROUP_SECONDS = 0.015  # a group's statements hold the event loop, so it stops taking jobs after this long
 MOST_IN_STEP = 50
 NEVER_SPLIT = 16  # so few jobs of one rank all go in one group
-LONGEST_WAVE = (
-    0.03  # jobs in step end together, so a few heavy ones would hold the loop for the sum of their times
-)
-# An urgent message takes three commits. Bulk work stays out of them, and waits a moment between them.
-BULK_GOES_EVERY = 4  # groups, however much is urgent
+# Jobs in step end together, so a few heavy ones would hold the loop for the sum of their times.
+LONGEST_WAVE = 0.03
+# An urgent message takes three commits. Other new work stays out of them, and waits a moment between them.
+OTHERS_GO_EVERY = 4  # groups, however much is urgent
 NEXT_STEP_WITHIN = 0.002
 LOCK_PATIENCE = 3.0  # another program, such as the sqlite3 shell, may hold the write lock
 REBUILT_UP_TO_PAGES = 512  # 2 MB: a rebuild holds up all writing, for up to a tenth of a second a megabyte
@@ -29,7 +28,7 @@ class SqliteWriter(Writer):
         self._connection = connection
         self._thread = SyncThread()
         self._last_taken = [0] * len(Rank)  # by the last group
-        self._turns_given_up = 0  # by bulk work, in a row
+        self._turns_given_up = 0  # to urgent work, in a row
         self._wipe_due = True  # the last run may have ended between a wipe and its checkpoint
         self._wiped_at = -WIPE_INTERVAL
         super().__init__()
@@ -45,23 +44,26 @@ class SqliteWriter(Writer):
             await self._begin()
             changes_before = self._connection.total_changes
             await self._run_jobs(group)
-            if self._connection.total_changes == changes_before:
-                self._connection.commit()
-            else:
+            if has_changes := self._connection.total_changes != changes_before:
                 await self._thread.run(self._connection.commit)
                 self._set_fault(None)
+            else:
+                self._connection.commit()
         except sqlite3.Error as error:
             with suppress(sqlite3.Error):
                 self._connection.rollback()
             self._fail(group or self._take_all(), str(error))
-            return
+            return await asyncio.sleep(0)
         if any(job.transaction and job.transaction.erased for job in group):
             await self._thread.run(self._rebuild_if_small)
         for job in group:
             self._wipe_due |= bool(job.transaction and job.transaction.wiped)
             self._answer(job)
+        # As a rule the next group runs first, so that these answers are acted on while it is being synced.
         if self._turns_given_up:
             await asyncio.sleep(NEXT_STEP_WITHIN)
+        elif self._last_taken[Rank.URGENT] or not has_changes:
+            await asyncio.sleep(0)
 
     async def _begin(self) -> None:
         give_up = time.monotonic() + LOCK_PATIENCE
@@ -76,9 +78,9 @@ class SqliteWriter(Writer):
 
     async def _run_jobs(self, group: list[Job]) -> None:
         deadline = time.monotonic() + GROUP_SECONDS
-        both_wait = self._waiting[Rank.URGENT] and self._waiting[Rank.BULK]
-        self._turns_given_up = (self._turns_given_up + 1) % BULK_GOES_EVERY if both_wait else 0
-        for rank in range(Rank.BULK if self._turns_given_up else len(Rank)):
+        both_wait = self._waiting[Rank.URGENT] and any(self._waiting[Rank.NORMAL :])
+        self._turns_given_up = (self._turns_given_up + 1) % OTHERS_GO_EVERY if both_wait else 0
+        for rank in range(Rank.NORMAL if self._turns_given_up else len(Rank)):
             await self._run_rank(rank, group, deadline)
         await self._write_counts(SqliteTransaction(self._connection), group)
 
