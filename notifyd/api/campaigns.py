@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from notifyd.api import idempotency
 from notifyd.api.dlq import Replayed
-from notifyd.api.notifications import SendReply, idempotency_header
+from notifyd.api.notifications import SendReply
 from notifyd.api.routing import Call, NumberedPage, Routes
 from notifyd.errors import Refusal
 from notifyd.intake import amend, campaign_trials
@@ -74,11 +75,10 @@ async def _visible(call: Call, campaign_id: str, to_all: str) -> Campaign:
     return found
 
 
-@routes("POST", "/campaigns", "send", needs_room=True, status=202)
+@routes("POST", "/campaigns", "send", needs_room=True, status=202, idempotent=True)
 async def start_campaign(call: Call, body: steering.CampaignRequest) -> CampaignView:
     """Start or schedule a campaign. It answers at once, whatever the size."""
-    if key := idempotency_header(call, body.idempotency_key):
-        body = body.model_copy(update={"idempotency_key": key})
+    body = idempotency.with_header_key(body, call.request.headers.get(idempotency.HEADER))
     campaign, replayed = await steering.start(call.core, body, call.caller.name)
     if replayed:
         call.headers = {"Idempotent-Replayed": "true"}

@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
-from notifyd.api import bodies
-from notifyd.api.notifications import BatchResult, idempotency_header, send_each
+from notifyd.api import bodies, idempotency
+from notifyd.api.notifications import BatchResult, send_each
 from notifyd.api.routing import Call, Routes
 from notifyd.errors import Refusal
 from notifyd.intake.events import Event, is_binary_mode, read_cloud_event, requests_for
@@ -54,7 +54,8 @@ async def receive_cloud_event(call: Call) -> EventReply:
     return await _send(call, read_cloud_event(call.request.headers, await _read_json(call)))
 
 
-@routes("POST", "/events/{type}", "send", status=202)
+@routes("POST", "/events/{type}", "send", status=202, idempotent=True)
 async def receive_event(call: Call, type: str) -> EventReply:
     """Take any JSON as an event of this type."""
-    return await _send(call, Event(type, await _read_json(call), source=type, id=idempotency_header(call)))
+    key = idempotency.checked(call.request.headers.get(idempotency.HEADER))
+    return await _send(call, Event(type, await _read_json(call), source=type, id=key))

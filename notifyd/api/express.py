@@ -17,7 +17,8 @@ from pydantic_core import to_json
 
 from notifyd.api import bodies, problems
 from notifyd.api.auth import Caller
-from notifyd.api.notifications import SendReply, with_header_key
+from notifyd.api.idempotency import with_header_key
+from notifyd.api.notifications import SendReply
 from notifyd.api.routing import PREFIX, Services
 from notifyd.errors import Refusal
 from notifyd.intake.accept import accept

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from notifyd.api import bodies
+from notifyd.api import bodies, idempotency
 from notifyd.api.problems import Problem
 from notifyd.api.routing import Call, NumberedPage, Routes
 from notifyd.api.views import NotificationView, show_notification
@@ -38,29 +38,19 @@ class SendReply:
         return cls(stored.id, stored.id, "suppressed" if stored.reason else "queued", stored.reason)
 
 
-def idempotency_header(call: Call, in_body: str | None = None) -> str | None:
-    return _check_header_key(call.request.headers.get("Idempotency-Key"), in_body)
-
-
-def with_header_key(request: SendRequest, key: str | None) -> SendRequest:
-    if key is None:
-        return request
-    return request.model_copy(update={"idempotency_key": _check_header_key(key, request.idempotency_key)})
-
-
-def _check_header_key(key: str | None, in_body: str | None) -> str | None:
-    if key is not None and not (0 < len(key) <= 255 and key.isprintable()):
-        raise invalid("Idempotency-Key", "use 1 to 255 printable characters")
-    if key and in_body not in (None, key):
-        raise invalid("idempotency_key", "differs from the Idempotency-Key header; give one of them")
-    return key
-
-
-@routes("POST", "/notifications/send", "send", status=202, body_limit=SEND_LIMIT, without_prefix=True)
-@routes("POST", "/notifications", "send", status=202, body_limit=SEND_LIMIT)
+@routes(
+    "POST",
+    "/notifications/send",
+    "send",
+    status=202,
+    body_limit=SEND_LIMIT,
+    without_prefix=True,
+    idempotent=True,
+)
+@routes("POST", "/notifications", "send", status=202, body_limit=SEND_LIMIT, idempotent=True)
 async def send(call: Call, body: SendRequest) -> SendReply:
     """Send a notification."""
-    body = with_header_key(body, idempotency_header(call))
+    body = idempotency.with_header_key(body, call.request.headers.get(idempotency.HEADER))
     accepted = await accept(call.core, body, call.caller.name)
     if accepted.replayed:
         call.headers = {"Idempotent-Replayed": "true"}
@@ -94,8 +84,8 @@ async def send_batch(call: Call, body: Batch) -> BatchReply:
         raise Refusal(
             "too_large", f"a batch holds at most {MOST_IN_BATCH:,} notifications", field="notifications"
         )
-    if "Idempotency-Key" in call.request.headers:
-        raise invalid("Idempotency-Key", "in a batch, give each notification its own `idempotency_key`")
+    if idempotency.HEADER in call.request.headers:
+        raise invalid(idempotency.HEADER, "in a batch, give each notification its own `idempotency_key`")
     return BatchReply(await send_each(call, body.notifications))
 
 

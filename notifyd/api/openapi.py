@@ -168,7 +168,7 @@ def _operation(endpoint: Endpoint, schemas: Schemas, components: Json) -> Json:
             "content": {"application/json": {"schema": body}},
         }
     _describe_by_hand(handler, operation)
-    if notifications.idempotency_header.__name__ in handler.__code__.co_names:  # the handler calls it
+    if endpoint.idempotent:
         _add_idempotency(operation, endpoint.status)
     for status in _refusals(endpoint, operation):
         operation["responses"][str(status)] = {"$ref": f"#/components/responses/Problem{status}"}

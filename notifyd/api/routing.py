@@ -74,6 +74,7 @@ class Endpoint:
     body_limit: int
     without_prefix: bool  # it also answers there
     needs_room: bool  # it is refused on a nearly full disk, unlike an opt-out or a cancel
+    idempotent: bool  # it takes an Idempotency-Key header
 
     def bind(self, services: Services) -> Handler:
         body_model, query_model = (self.handler.__annotations__.get(name) for name in ("body", "query"))
@@ -134,10 +135,13 @@ class Routes:
         body_limit: int = bodies.USUAL_LIMIT,
         without_prefix: bool = False,
         needs_room: bool = False,
+        idempotent: bool = False,
     ) -> Callable[[HandlerT], HandlerT]:
         def declare(handler: HandlerT) -> HandlerT:
             self.endpoints.append(
-                Endpoint(method, path, scopes, handler, status, body_limit, without_prefix, needs_room)
+                Endpoint(
+                    method, path, scopes, handler, status, body_limit, without_prefix, needs_room, idempotent
+                )
             )
             return handler
 
