@@ -3,12 +3,14 @@
 import re
 import tomllib
 import unicodedata
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from notifyd.locales import clean_locale
 from notifyd.render.errors import TemplateError
 
+SHIPPED = Path(str(files("notifyd") / "templates"))
 MAX_FILE = 1_000_000
 _PASTED = re.compile("[\xa0\u200b“”]")  # what web pages and word processors put in, and the eye misses
 _BACKUP = re.compile(r"^[.#~]|\.(bak|backup|old|orig)\.toml$", re.IGNORECASE)

@@ -1,26 +1,20 @@
 """What surrounds a mail's content: the brand, the HTML layout, and the footer in the reader's language."""
 
 import re
-from collections.abc import Mapping
 from html import escape
-from importlib.resources import files
-from pathlib import Path
-from types import MappingProxyType
 from typing import Annotated
 
 from pydantic import AfterValidator
 
 from notifyd.fields import ConfigPath, Strict, Url
-from notifyd.locales import fallbacks
 from notifyd.render.budget import Run
 from notifyd.render.errors import RenderError, TemplateError
-from notifyd.render.files import locale_in_name, parse_toml, read_text, toml_files
+from notifyd.render.files import SHIPPED, read_text
 from notifyd.render.sandbox import Part
 from notifyd.render.slots import html_fill
-from notifyd.render.toml_lines import line_of_key
 from notifyd.render.values import placeholder
+from notifyd.render.words import Words
 
-SHIPPED = Path(str(files("notifyd") / "templates"))
 DEFAULT_COLOR = "#2457d6"
 # A Markdown mail's first two values are its subject and its unsubscribe URL, for the layout.
 SUBJECT, UNSUBSCRIBE_URL = placeholder(0), placeholder(1)
@@ -48,42 +42,6 @@ class Brand(Strict):
         """Whether the colour is too light to carry white text, or to be read on white."""
         red, green, blue = ((level / 255) ** 2.2 for level in bytes.fromhex(self.color[1:]))
         return bool(0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.25)
-
-
-class Words:
-    """notifyd's own words to recipients. The operator's files add languages, and override single words."""
-
-    def __init__(self, folder: Path | None):
-        written: dict[str, dict[str, str]] = {}
-        for path in toml_files(SHIPPED / "words") + (toml_files(folder) if folder else []):
-            table = parse_toml(text := read_text(path), path)
-            for key, value in table.items():
-                if not isinstance(value, str):
-                    raise TemplateError(
-                        "use text in quotes", field=key, line=line_of_key(text, key), path=path
-                    )
-            # Checking a name loads babel, which the shipped files can do without.
-            shipped = path.is_relative_to(SHIPPED)
-            written.setdefault(path.stem if shipped else locale_in_name(path.stem, path), {}).update(table)
-        self._by_language = {
-            language: MappingProxyType(
-                {
-                    key: value
-                    for name in ("en", *reversed(fallbacks(language)))
-                    for key, value in written.get(name, {}).items()
-                }
-            )
-            for language in written
-        }
-
-    def language(self, locale: str | None) -> str:
-        for name in fallbacks(locale):
-            if name in self._by_language:
-                return name
-        return "en"
-
-    def of(self, locale: str | None) -> Mapping[str, str]:
-        return self._by_language[self.language(locale)]
 
 
 class Layout:

@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from notifyd.render.layout import SHIPPED
+from notifyd.render.files import SHIPPED
 from tests.dashboard.browser import NARROW, page, scrolls_sideways, serious_findings  # noqa: F401
 from tests.harness import PUBLIC_URL
 from tests.recipient.helpers import gets, mailed_link, open_shop, visit

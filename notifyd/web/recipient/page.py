@@ -15,7 +15,7 @@ from notifyd.config import GENERAL
 from notifyd.core import Core
 from notifyd.core.links import Recipient
 from notifyd.intake.self_service import Standing, channels_offered
-from notifyd.render.layout import Words
+from notifyd.render.words import Words
 from notifyd.vocabulary import CHANNELS
 from notifyd.web.pages import render_page
 

@@ -1,0 +1,44 @@
+"""notifyd's own words to recipients. The operator's files add languages, and override single words."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+
+from notifyd.locales import fallbacks
+from notifyd.render.errors import TemplateError
+from notifyd.render.files import SHIPPED, locale_in_name, parse_toml, read_text, toml_files
+from notifyd.render.toml_lines import line_of_key
+
+
+class Words:
+    def __init__(self, folder: Path | None):
+        written: dict[str, dict[str, str]] = {}
+        for path in toml_files(SHIPPED / "words") + (toml_files(folder) if folder else []):
+            table = parse_toml(text := read_text(path), path)
+            for key, value in table.items():
+                if not isinstance(value, str):
+                    raise TemplateError(
+                        "use text in quotes", field=key, line=line_of_key(text, key), path=path
+                    )
+            # Checking a name loads babel, which the shipped files can do without.
+            shipped = path.is_relative_to(SHIPPED)
+            written.setdefault(path.stem if shipped else locale_in_name(path.stem, path), {}).update(table)
+        self._by_language = {
+            language: MappingProxyType(
+                {
+                    key: value
+                    for name in ("en", *reversed(fallbacks(language)))
+                    for key, value in written.get(name, {}).items()
+                }
+            )
+            for language in written
+        }
+
+    def language(self, locale: str | None) -> str:
+        for name in fallbacks(locale):
+            if name in self._by_language:
+                return name
+        return "en"
+
+    def of(self, locale: str | None) -> Mapping[str, str]:
+        return self._by_language[self.language(locale)]
