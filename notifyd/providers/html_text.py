@@ -4,6 +4,7 @@ import re
 from html.parser import HTMLParser
 
 _UNSEEN = {"script", "style", "title", "template"}
+_STRUCK = {"s", "del", "strike"}  # marked as in Markdown, or an old price would read as the new one
 _LINE_BREAKS = {
     **dict.fromkeys(("div", "li", "tr", "dt", "dd", "section", "article", "header", "footer"), 1),
     **dict.fromkeys(("p", "h1", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "table", "hr"), 2),
@@ -29,7 +30,7 @@ class _Reader(HTMLParser):
         self.pieces: list[str] = []
         self._breaks = 0  # line breaks owed before the next words
         self._space = False  # or a space
-        self._bullet = ""
+        self._marks = ""  # owed before the next words too
         self._inside_unseen: str | None = None
         self._preformatted = False
         self._link: tuple[str, int] | None = None  # its address, and the piece at which its words start
@@ -43,7 +44,9 @@ class _Reader(HTMLParser):
         elif tag in ("td", "th"):
             self._space = True
         elif tag == "li":
-            self._bullet = "- "
+            self._marks = "- " + self._marks.lstrip("- ")
+        elif tag in _STRUCK:
+            self._marks += "~"
         elif tag == "pre":
             self._preformatted = True
         elif tag == "img":
@@ -60,6 +63,10 @@ class _Reader(HTMLParser):
             self._preformatted = False
         elif tag == "a":
             self._end_link()
+        elif tag in _STRUCK and self._marks.endswith("~"):  # it held no words
+            self._marks = self._marks[:-1]
+        elif tag in _STRUCK:
+            self.pieces.append("~")
 
     def handle_data(self, data: str) -> None:
         if self._inside_unseen:
@@ -74,8 +81,8 @@ class _Reader(HTMLParser):
             self._space = data.endswith(" ")
 
     def _write(self, words: str) -> None:
-        self.pieces.append(("\n" * self._breaks or " " * self._space) + self._bullet + words)
-        self._breaks, self._space, self._bullet = 0, False, ""
+        self.pieces.append(("\n" * self._breaks or " " * self._space) + self._marks + words)
+        self._breaks, self._space, self._marks = 0, False, ""
 
     def _end_link(self) -> None:
         if not self._link:

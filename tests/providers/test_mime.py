@@ -197,11 +197,12 @@ def test_html_alone_gets_a_text_part():
         ("<ul><li>a<li><p>b</ul>c", "- a\n\n- b\n\nc"),
         ("<table><tr><td>a</td><td>1</td></tr><tr><td>b</td><td>2</td></tr></table>", "a 1\nb 2"),
         ("x<pre>a\n  b</pre>", "x\n\na\n  b"),
+        ("<li>Was <s>$20</s>, now<del></del> $15", "- Was ~$20~, now $15"),
         ("1 < 2, AT&T", "1 < 2, AT&T"),
         ("a<!--[if mso]>b<![endif]--><![odd]>c", "ac"),
         ("&#" + "9" * 5000 + ";", "\ufffd"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_html_becomes_what_a_reader_would_see(html, text):
     assert html_to_text(html) == text
