@@ -9,7 +9,7 @@ from functools import partial
 from statistics import median
 from urllib.parse import urlencode, urlsplit
 
-from bench import archive, load
+from bench import load, past
 from bench.browser import Browser
 from bench.daemon import SANDBOX, Daemon, http_provider, notifyd, phone, user
 from bench.processes import scratch
@@ -48,13 +48,13 @@ def visits(daemon: Daemon, count: int) -> Visits:
     content = {"subject": "Hello", "body": "Hello", "html": "<p>Hello</p>"}
     mail = daemon.post("/notifications", {"to": {"email": "new@example.com"}, "content": content})
     sent_at(daemon, mail["notification_id"])
-    busy = user(archive.BUSY_USER)
+    busy = user(past.BUSY_USER)
     cause = {"reason": "refused", "channel": "email", "category": "orders"}
     searches = {
         "a busy user": busy["id"],
         "a quiet user": quiet,
         "an address": busy["email"],
-        "a phone number": phone(archive.BUSY_USER),
+        "a phone number": phone(past.BUSY_USER),
         "an idempotency key": key,
     }
     periods = ("hour", "day", "month")
@@ -160,8 +160,8 @@ def run(options: Options, report: Report) -> None:
         f"times with {options.stored:,} stored, then over those with {FEW:,} ({FLOOR_MS:g} ms if less)"
     )
     with scratch() as folder, nginx() as sink:
-        large = archive.filled(options.keep or folder, options.stored)
-        small = archive.filled(folder / "few", FEW)
+        large = past.filled(options.keep or folder, options.stored)
+        small = past.filled(folder / "few", FEW)
         providers = http_provider(sink.port) + SANDBOX
         with notifyd(providers, data=large) as many:
             with notifyd(providers, data=small) as few:

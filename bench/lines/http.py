@@ -22,12 +22,12 @@ def rate(speed: str, seconds: int, data: Path | None = None, workers: int | None
         return load.through(daemon.port, sink, "sms", seconds)
 
 
-def best_workers(peer: queues.Queue, speed: str, seconds: int, report: Report) -> queues.Workers:
-    """Which is best depends on the cores and the disk, so each gets a trial here."""
+def best_workers(peer: queues.Queue, speed: str, seconds: int, report: Report) -> list[queues.Workers]:
+    """Which is best depends on the cores and the disk. A short trial can err, so the two best go on."""
     trials = {workers: queues.rate(peer, workers, speed, seconds) for workers in peer.candidates}
     tried = ", ".join(f"{workers} {value:,.0f}/s" for workers, value in trials.items())
-    report.note(f"{speed} disk: {peer.name} gets the best of (processes x threads + enqueuers) {tried}")
-    return max(trials, key=trials.__getitem__)
+    report.note(f"{speed} disk: trials of {peer.name} (processes x threads + enqueuers) {tried}")
+    return sorted(trials, key=trials.__getitem__)[-2:]
 
 
 def run(options: Options, report: Report) -> None:
@@ -38,13 +38,15 @@ def run(options: Options, report: Report) -> None:
             UNTUNED: partial(rate, speed, seconds, workers=None),
             "relay": partial(queues.relay_rate, seconds),
         }
-        for peer in (queues.DRAMATIQ, queues.HUEY):
-            workers = best_workers(peer, speed, min(seconds, TRIAL_SECONDS), report)
-            runs[peer.name] = partial(queues.rate, peer, workers, speed, seconds)
-        rates = report.alternate(options.repeats, runs)
+        peers = {
+            f"{peer.name}, {workers}": partial(queues.rate, peer, workers, speed, seconds)
+            for peer in (queues.DRAMATIQ, queues.HUEY)
+            for workers in best_workers(peer, speed, min(seconds, TRIAL_SECONDS), report)
+        }
+        rates = report.alternate(options.repeats, runs | peers)
         for name, values in rates.items():
             report.figure(f"{speed} disk: {name}", values, "/s")
-        faster = max(queues.DRAMATIQ.name, queues.HUEY.name, key=lambda name: median(rates[name] or [0]))
+        faster = max(peers, key=lambda name: median(rates[name] or [0]))
         ours = rates["notifyd"]
         report.figure(f"{speed} disk: over {faster}", ratios(ours, rates[faster]), "x", Target(1.5, 2))
         report.figure(f"{speed} disk: over the relay", ratios(ours, rates["relay"]), "x", Target(0.45, 0.6))

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from bench import archive
+from bench import past
 from bench.lines.http import rate
 from bench.processes import scratch
 from bench.report import Report, Target, ratios
@@ -11,7 +11,7 @@ from bench.rig import Options
 
 def run(options: Options, report: Report) -> None:
     with scratch() as folder:
-        data = archive.filled(options.keep or folder, options.stored)
+        data = past.filled(options.keep or folder, options.stored)
         size = (data / "notifyd.db").stat().st_size
         report.note(f"{options.stored:,} notifications in {size / 1e6:,.0f} MB")
         full = partial(rate, "fast", options.seconds, data)

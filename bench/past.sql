@@ -1,4 +1,4 @@
--- Run by archive.py, a statement at a time, on a database that has its users and one finished campaign.
+-- Run by past.py, a statement at a time, on a database that has its users and one finished campaign.
 
 DELETE FROM deliveries;
 DELETE FROM notifications;

@@ -1,4 +1,4 @@
-"""A database with a month's past, made in bulk by archive.sql."""
+"""A database with a month's past, made in bulk by past.sql."""
 
 import os
 import sqlite3
@@ -93,7 +93,7 @@ def _generate(database: Path, count: int) -> None:
         db.create_function("lock_of", 1, lock_of, deterministic=True)
         values = {"count": count, "users": users, "active": ACTIVE_USERS, "busy": BUSY_USER}
         values |= {"now": int(now), "span": int(30 * DAY)}
-        for statement in (BENCH / "archive.sql").read_text().split(";\n"):
+        for statement in (BENCH / "past.sql").read_text().split(";\n"):
             db.execute(statement, values)
         progress("rows made; counting them")
         _recount(db, now)
