@@ -92,7 +92,7 @@ class Errand:
                 await setting.quarantine.wait_until_free(setting.priority)
             elif way.depends_on_address:
                 await self._core.db.write(partial(self._put_off, way.soonest), self._rank, self._locks)
-                return
+                return None
             else:
                 await setting.route.wait_for_change(way.soonest.until)
                 setting.waits[way.soonest.reason] = (clock.now(), way.soonest)

@@ -107,10 +107,8 @@ async def store(core: Core, order: Order, files: list[StoredFile], tx: Transacti
         plan.skipped.clear()
 
     if plan.queued:
-        if order.category.limit:
-            await limits.count_against_limit(core, tx, order, notification, plan.queued)
-        if files:
-            await core.attachments.keep(tx, files)
+        await limits.count_against_limit(core, tx, order, notification, plan.queued)
+        await core.attachments.keep(tx, files)
         notification.body = dump(body)
     else:
         notification.reason = plan.reason()

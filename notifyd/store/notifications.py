@@ -32,7 +32,7 @@ async def by_id(db: Reader, notification_id: str) -> Notification | None:
 
 async def by_idempotency_key(db: Reader, caller: str, key: str) -> Notification | None:
     found = await db.all(_BY_KEY, (key, caller))  # usually nothing, and each column asked for has its price
-    return next(iter(await where(db, "seq = ?", found[0])), None) if found else None
+    return await get(db, found[0][0]) if found else None
 
 
 async def of_user(db: Reader, user_id: str, limit: int) -> list[Notification]:

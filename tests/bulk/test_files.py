@@ -183,3 +183,17 @@ def test_no_cell_is_written_as_a_formula_under_any_separator_and_each_reads_back
         rows = csv.reader(io.StringIO(file.getvalue(), newline=""), delimiter=separator)
         assert not any(cell.lstrip().startswith(tuple("=+-@")) for row in rows for cell in row)
     assert clean(guard(value)) == value.strip()
+
+
+def test_null_is_no_part_of_a_name():
+    assert users("email,first name,last name\na@example.com,Ann,NULL")[0]["name"] == "Ann"
+
+
+@pytest.mark.parametrize("top", ['sep="', "sep="])
+def test_a_line_that_names_no_separator_is_a_title(top):
+    assert users(f"{top}\n{CLEAN}") == USERS
+
+
+def test_a_blank_header_is_refused_by_name():
+    with pytest.raises(Unreadable, match="column"):
+        read(",,\na@example.com,,\n", renamed={"": "email"})

@@ -248,15 +248,16 @@ async def test_slow_jobs_leave_their_wave_so_that_urgent_work_gets_a_turn(tmp_pa
     assert len(stored) == 11 and stored.index("urgent") <= 2
 
 
-async def test_bulk_work_gives_way_to_the_steps_of_an_urgent_message_but_is_not_starved(tmp_path):
+@pytest.mark.parametrize("rank", [Rank.NORMAL, Rank.BULK])
+async def test_other_work_gives_way_to_the_steps_of_an_urgent_message_but_is_not_starved(tmp_path, rank):
     async with open_outbox(tmp_path, JumpingClock()) as outbox:
         db, ran = outbox.core.db, []
 
         async def note(name, tx):
             ran.append(name)
 
-        bulk = db.write(partial(note, "bulk"), Rank.BULK)
+        other = db.write(partial(note, "other"), rank)
         for _ in range(5):
             await db.write(partial(note, "urgent"), Rank.URGENT)
-        await bulk
-    assert ran == ["urgent"] * 4 + ["bulk", "urgent"]
+        await other
+    assert ran == ["urgent"] * 4 + ["other", "urgent"]

@@ -53,7 +53,8 @@ class SqliteWriter(Writer):
             with suppress(sqlite3.Error):
                 self._connection.rollback()
             self._fail(group or self._take_all(), str(error))
-            return await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            return
         if any(job.transaction and job.transaction.erased for job in group):
             await self._thread.run(self._rebuild_if_small)
         for job in group:
