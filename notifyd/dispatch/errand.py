@@ -52,6 +52,7 @@ class Errand:
         self.has_permit = False
         self.has_claimed = False  # from then on, a clean stop waits for it
         self.has_ended_delivery = False
+        self._has_lost_token = False
         self._setting = setting
         self._core = setting.core
         self._candidate = candidate
@@ -82,17 +83,17 @@ class Errand:
                 permit = way.gate.line_up(setting.priority, way.health, candidate.ready_at)
                 if not await setting.route.admit(way, permit):
                     continue
-                if not candidate.crashes:
-                    return await self._attempt(permit, self._approach(way, permit))
-                if not setting.quarantine.is_held:
-                    with setting.quarantine.hold():
-                        return await self._attempt(permit, self._approach(way, permit))
-                way.gate.release(permit)
-                self._free_worker()  # or one suspect that hangs would stop the lane
-                await setting.quarantine.wait_until_free(setting.priority)
+                if candidate.crashes and setting.quarantine.is_held:
+                    way.gate.release(permit)
+                    self._free_worker()  # or one suspect that hangs would stop the lane
+                    await setting.quarantine.wait_until_free(setting.priority)
+                    continue
+                with setting.quarantine.hold() if candidate.crashes else nullcontext():
+                    if await self._attempt(permit, self._approach(way, permit)):
+                        return
             elif way.depends_on_address:
                 await self._core.db.write(partial(self._put_off, way.soonest), self._rank, self._locks)
-                return None
+                return
             else:
                 await setting.route.wait_for_change(way.soonest.until)
                 setting.waits[way.soonest.reason] = (clock.now(), way.soonest)
@@ -111,13 +112,19 @@ class Errand:
         if self.has_claimed:
             await self._store_without_fail(partial(unclaim, self._core, self._candidate.seq), self._locks)
 
-    async def _attempt(self, permit: Permit, approach: Approach) -> None:
+    async def _attempt(self, permit: Permit, approach: Approach) -> bool:
+        """False if the token went to another while this one connected."""
         gate, claimed, outcome = permit.gate, None, None
         began_at, self.has_permit = self._core.clock.now(), True
         try:
             self._core.db.room.require_for_sending()
+            if not self._has_lost_token:  # once only, since a provider may connect anew each time
+                gate.start_connecting(permit)
             try:
                 async with gate.provider.connection(self._candidate.address) as send:
+                    if not gate.end_connecting(permit):
+                        self._has_lost_token, self.has_permit = True, False
+                        return False
                     if claimed := await self._claim(approach, permit):
                         began_at = self._core.clock.now()
                         outcome = await self._call(permit, claimed, send)
@@ -135,6 +142,7 @@ class Errand:
             claimed = await self._claim(approach, None)  # to record the connection that could not be made
         if claimed and outcome:
             await self._settle(permit, claimed, outcome)
+        return True
 
     def _claim(self, approach: Approach, permit: Permit | None) -> Awaitable[Claim | None]:
         async def work(tx: Transaction) -> Claim | None:

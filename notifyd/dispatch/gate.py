@@ -7,23 +7,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import structlog
-
 from notifyd.clock import Timer
 from notifyd.core import Core
 from notifyd.dispatch.allowance import GRANT_LASTS, Allowance
 from notifyd.dispatch.health import Health
 from notifyd.dispatch.limits import Quota, TokenBucket
+from notifyd.dispatch.prober import Prober
 from notifyd.model import Obstacle
 from notifyd.providers.base import Failure, Provider
 from notifyd.store import Transaction, provider_calls
 from notifyd.units import DAY, MINUTE
 from notifyd.vocabulary import PRIORITIES, Priority
 
-log = structlog.get_logger()
+SLOW_CONNECT = 1.0
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Permit:
     gate: "Gate"
     priority: Priority
@@ -31,7 +30,8 @@ class Permit:
     ready_at: float
     answer: asyncio.Future[bool]
     granted_at: float = 0.0
-    is_forfeit: bool = False  # so old that it may have left the quota's window
+    is_forfeit: bool = False  # with several nodes: too old to be used, or given back
+    is_lent: bool = False  # its token is free for others while it connects
     is_trial: bool = False
     is_spent: bool = False
     waited_for: str | None = None
@@ -55,11 +55,11 @@ class Gate:
         self._healths: dict[str | None, Health] = {}
         self._waiting: dict[Priority, deque[Permit]] = {priority: deque() for priority in PRIORITIES}
         self._unspent = 0
+        self._connecting: dict[Permit, asyncio.TimerHandle] = {}
         self._not_urgent = 0
         self._last_call_at: float | None = None
         self._timer: Timer | None = None
-        self._probe_task: asyncio.Task[Failure | None] | None = None
-        self._first_probes: asyncio.Task[None] | None = None
+        self._prober = Prober(core, provider, self._set_rate)
         self._allowance: Allowance | None = None  # with several nodes
         self._slot_seconds = 1
         self._remembered_seconds = float(DAY)
@@ -85,15 +85,14 @@ class Gate:
                 self._core, cluster, self.name, self._slot_of, self._hand_out, self._changed
             )
         self._set_rate()
-        if provider.probe_at_start and self._core.sends:
-            self._first_probes = asyncio.create_task(self._probe_until_it_passes())
+        self._prober = Prober(self._core, provider, self._set_rate)
+        self._prober.start()
 
     def stop(self) -> None:
         """Calls under way go on, and release their permits as usual."""
-        for stoppable in (self._timer, self._first_probes, self._probe_task):
-            if stoppable:
-                stoppable.cancel()
-        self._probe_task = None
+        if self._timer:
+            self._timer.cancel()
+        self._prober.stop()
         if self._allowance:
             self._allowance.stop()
         for health in self._healths.values():
@@ -110,10 +109,6 @@ class Gate:
         for waiting in self._waiting.values():
             for permit in waiting:
                 permit.turn_away()
-
-    async def _probe_until_it_passes(self) -> None:
-        while await self.probe():
-            await self._clock.sleep(self._core.config.breaker.probe_interval)
 
     def health(self, origin: str | None = None) -> Health:
         if origin not in self._healths:
@@ -139,8 +134,34 @@ class Gate:
             loop.call_soon(self._hand_out)  # let the other woken workers line up for the trial too
         else:
             self._hand_out()
+            if priority == "high" and not permit.answer.done():
+                for other in [each for each in self._connecting if each.priority != "high"]:
+                    self._lend_token(other)
             permit.waited_for = None if permit.answer.done() else self.held_by
         return permit
+
+    def start_connecting(self, permit: Permit) -> None:
+        """A connect may hang, so its token goes to others if it is slow, or as soon as `high` needs one."""
+        if self.bucket:
+            loop = asyncio.get_running_loop()
+            self._connecting[permit] = loop.call_later(SLOW_CONNECT, self._lend_token, permit)
+
+    def _lend_token(self, permit: Permit) -> None:
+        self._connecting.pop(permit).cancel()
+        permit.is_lent, permit.is_forfeit = True, self._allowance is not None
+        self._unspent -= 1
+        self._hand_out()
+
+    def end_connecting(self, permit: Permit) -> bool:
+        """Returns whether the permit still has a token. If not, release it and line up again."""
+        if timer := self._connecting.pop(permit, None):
+            timer.cancel()
+        if not permit.is_lent:
+            return True
+        must_wait = self.bucket and self.bucket.wait(self._clock.now(), self._unspent)
+        permit.is_lent = False
+        self._unspent += 1
+        return not (must_wait or permit.is_forfeit)
 
     def spend(self, permit: Permit) -> None:
         """The call starts now."""
@@ -160,6 +181,7 @@ class Gate:
             for quota in self.quotas:
                 quota.record(self._clock.now())  # the latest time at which the vendor can have counted it
         else:
+            self.end_connecting(permit)
             self._unspent -= 1
             if self._allowance and not permit.is_forfeit:
                 self._allowance.change(+1)
@@ -190,23 +212,7 @@ class Gate:
         await provider_calls.prune(tx, self.name, self._clock.now() - self._remembered_seconds)
 
     async def probe(self) -> Failure | None:
-        """Callers who ask at the same time share one probe."""
-        if self._probe_task is None or self._probe_task.done():
-            self._probe_task = asyncio.create_task(self._run_probe())
-        probing = self._probe_task
-        await asyncio.wait([probing])
-        return Failure("transient", "the probe was called off") if probing.cancelled() else probing.result()
-
-    async def _run_probe(self) -> Failure | None:
-        try:
-            await self.provider.probe()
-        except Failure as failure:
-            return failure
-        except Exception as error:
-            log.exception("a probe raised", provider=self.name)
-            return Failure("transient", f"the probe raised {type(error).__name__}")
-        self._set_rate()
-        return None
+        return await self._prober.probe()
 
     def _set_rate(self) -> None:
         rate = self.provider.settings.rate or self.provider.default_rate

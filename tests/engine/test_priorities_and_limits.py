@@ -4,7 +4,10 @@ import asyncio
 
 import pytest
 
+from notifyd.dispatch import gate
+from notifyd.providers import http_pool
 from tests.engine.helpers import DAY, HOUR, PHONE, delivery_of, send_many, step_until
+from tests.harness import eventually
 
 
 async def test_high_has_its_own_workers_and_each_lane_keeps_to_its_number(engine, primary):
@@ -38,6 +41,32 @@ async def test_high_takes_the_next_token(engine, primary, clock):
         clock.advance(HOUR + 1)
         await primary.called(count)
     assert primary.subjects == ["low0", "urgent", "normal0"]
+
+
+@pytest.mark.parametrize(("priority", "patience"), [("high", 600), ("normal", 0.05)])
+async def test_a_slow_connect_lends_its_token_and_the_rate_still_holds(
+    engine, primary, clock, monkeypatch, priority, patience
+):
+    notifyd = await engine({"rate": "1/h"})
+    hanging, go_on, connect = asyncio.Event(), asyncio.Event(), http_pool.start_connection
+
+    async def first_hangs(*args, **options):
+        if not hanging.is_set():
+            hanging.set()
+            await go_on.wait()
+        return await connect(*args, **options)
+
+    monkeypatch.setattr(http_pool, "start_connection", first_hangs)
+    monkeypatch.setattr(gate, "SLOW_CONNECT", patience)
+    slow = await notifyd.send("slow@example.com", "slow", priority="low")
+    await eventually(hanging.is_set)
+    await notifyd.wait_for(await notifyd.send("a@example.com", "other", priority=priority), "sent")
+    go_on.set()
+    await notifyd.wait_for(slow, "queued", reason="rate_limit", attempts=0)
+    clock.advance(HOUR + 1)
+    await notifyd.wait_for(slow, "sent", attempts=1)
+    assert primary.subjects == ["other", "slow"]
+    assert primary.calls[1].at - primary.calls[0].at > HOUR
 
 
 async def test_high_has_an_smtp_connection_kept_for_it(start, smtp):

@@ -1,0 +1,53 @@
+"""Asking a provider whether it works, without sending anything."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import structlog
+
+from notifyd.core import Core
+from notifyd.providers.base import Failure, Provider
+
+log = structlog.get_logger()
+
+
+class Prober:
+    def __init__(self, core: Core, provider: Provider[Any], on_pass: Callable[[], None]) -> None:
+        self._core = core
+        self._provider = provider
+        self._on_pass = on_pass
+        self._probing: asyncio.Task[Failure | None] | None = None
+        self._first_probes: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        if self._provider.probe_at_start and self._core.sends:
+            self._first_probes = asyncio.create_task(self._probe_until_it_passes())
+
+    def stop(self) -> None:
+        for task in (self._first_probes, self._probing):
+            if task:
+                task.cancel()
+
+    async def probe(self) -> Failure | None:
+        """Callers who ask at the same time share one probe."""
+        if self._probing is None or self._probing.done():
+            self._probing = asyncio.create_task(self._run())
+        probing = self._probing
+        await asyncio.wait([probing])
+        return Failure("transient", "the probe was called off") if probing.cancelled() else probing.result()
+
+    async def _probe_until_it_passes(self) -> None:
+        while await self.probe():
+            await self._core.clock.sleep(self._core.config.breaker.probe_interval)
+
+    async def _run(self) -> Failure | None:
+        try:
+            await self._provider.probe()
+        except Failure as failure:
+            return failure
+        except Exception as error:
+            log.exception("a probe raised", provider=self._provider.name)
+            return Failure("transient", f"the probe raised {type(error).__name__}")
+        self._on_pass()
+        return None
