@@ -1,7 +1,7 @@
 """Events for the operator's own app, signed as Standard Webhooks and queued like any message."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -47,22 +47,30 @@ class Callback(HttpProvider[CallbackSettings]):
 
     @asynccontextmanager
     async def connection(self, address: str = "") -> AsyncIterator[Send]:
-        try:
+        with _as_transient():
             async with super().connection() as send:
                 yield send
-        except Failure as failure:
-            failure.kind = "transient"  # a bad certificate too
-            raise
 
     async def send(self, message: Message) -> None:
         body = message.body.encode()
         headers = standard_webhooks.headers(self.settings.secret, message.id, self.clock.now(), body)
-        reply = await self.http.request(
-            "POST", self.settings.url, headers={**headers, "Content-Type": "application/json"}, body=body
-        )
+        with _as_transient():
+            reply = await self.http.request(
+                "POST", self.settings.url, headers={**headers, "Content-Type": "application/json"}, body=body
+            )
         if not reply.ok:
             # Not the app's own words: an error page in debug mode shows the app's secrets.
             raise reply.failure("from the app", "throttled" if reply.status == 429 else "transient")
 
     async def probe(self) -> None:
         await self.http.reach(self.settings.url)
+
+
+@contextmanager
+def _as_transient() -> Iterator[None]:
+    """A bad certificate too."""
+    try:
+        yield
+    except Failure as failure:
+        failure.kind = "transient"
+        raise

@@ -16,6 +16,7 @@ LONGEST_HEAD = 64 * 1024
 LONGEST_ON_WIRE = 1024 * 1024  # chunk sizes and trailers can be endless too
 # Many servers close after 5 s. A request that crosses their goodbye has an unknown result, so we close first.
 LONGEST_IDLE = 4.0
+WAIT_FOR_CLAIM = 0.1  # added to that for as long as a call counts on the connection
 CHECK_AFTER = 0.25  # no server finds a connection idle sooner, so until then it is not worth a system call
 
 
@@ -58,10 +59,13 @@ class Answer:
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self, origin: Origin, on_close: Callable[["Connection"], None]) -> None:
+    def __init__(
+        self, origin: Origin, on_close: Callable[["Connection"], None], is_reserved: Callable[[], bool]
+    ) -> None:
         self.origin = origin
         self.closed = False
         self._on_close = on_close
+        self._is_reserved = is_reserved
         self._loop = asyncio.get_running_loop()
         self._parser = HttpResponseParser(self)
         # Home-made gateways take these liberties.
@@ -139,6 +143,9 @@ class Connection(asyncio.Protocol):
         self._deadline.set(self._idle_since + LONGEST_IDLE)
 
     def _time_out(self) -> None:
+        if not self._waiter and self._is_reserved():
+            self._deadline.set(monotonic() + WAIT_FOR_CLAIM)
+            return
         self._answer.timed_out = True
         self.close("timed out")
 

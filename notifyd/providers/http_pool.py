@@ -32,13 +32,9 @@ class Pool:
 
     async def reserve(self, origin: Origin) -> None:
         """See that a connection is open for one more call, until `release`; or raise Failure."""
+        if self._spare[origin] <= 0:
+            self.give_back(await self.connect(origin))
         self._spare[origin] -= 1
-        if self._spare[origin] < 0:
-            try:
-                self.give_back(await self.connect(origin))
-            except BaseException:
-                self.release(origin)
-                raise
 
     def release(self, origin: Origin) -> None:
         self._spare[origin] += 1
@@ -114,7 +110,7 @@ class Pool:
                 async with asyncio.timeout(self._timeout / 2):
                     sock = await start_connection(addresses, happy_eyeballs_delay=NEXT_ADDRESS_AFTER)
                     _, connection = await asyncio.get_running_loop().create_connection(
-                        lambda: Connection(origin, self._forget),
+                        lambda: Connection(origin, self._forget, lambda: self._spare[origin] <= 0),
                         sock=sock,
                         ssl=tls,
                         server_hostname=origin.host.rstrip(".") if tls else None,

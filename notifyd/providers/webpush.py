@@ -179,7 +179,7 @@ def _classify(reply: Reply, endpoint: str) -> Failure:
         return reply.failure(f"{words} ({hint})", "transient", about_recipient=True)
     if reply.status == 406:  # Microsoft's 429
         return reply.failure(words, "throttled")
-    if usual_kind(reply.status) == "config":
+    if usual_kind(reply.status) == "config" or (reply.status == 400 and reply.is_web_page):
         # Whoever subscribes chooses the path, so one odd answer must not stop all who share the host.
         return reply.failure(words, "transient", about_recipient=True)
     return reply.failure(words)

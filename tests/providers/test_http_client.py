@@ -393,3 +393,15 @@ async def test_idle_connections_are_few_and_soon_closed_with_their_timers(rig, m
     await rig.wait_for_ended(4)
     assert (len(rig.writers), client._pool._idle, client._pool._open) == (4, [], set())
     assert all(timer.cancelled() for timer in timers)
+
+
+@on_both_loops
+async def test_a_reserved_connection_outlasts_its_idle_time(rig, monkeypatch):
+    monkeypatch.setattr(http_connection, "LONGEST_IDLE", 0.02)
+    client, url, other_url = rig.client(), await rig.scripted(), await rig.scripted()
+    async with client.connected(url, None):
+        await client.request("POST", other_url)
+        await rig.wait_for_ended(1)  # the later one's time has run out
+        assert (await client.request("POST", url)).ok
+    await rig.wait_for_ended(2)
+    assert len(rig.writers) == 2

@@ -6,7 +6,7 @@ from notifyd.providers.webpush_encryption import encrypt_with
 from notifyd.push_tokens import from_base64url, to_base64url
 from tests.clock import JumpingClock
 from tests.providers.vendor_checks import check_refusal, failure_of, spec, start_error
-from tests.servers.vendor import Answer
+from tests.servers.vendor import Answer, html_page
 from tests.servers.webpush import VAPID_KEY, FakeWebPush
 
 
@@ -98,6 +98,7 @@ async def test_a_body_for_mozilla_is_cut_to_what_firefox_on_android_takes(servic
         (Answer(401), "transient", True),
         (Answer(400, {"reason": "VapidPkHashMismatch"}), "transient", True),
         (Answer(400, "Bad TTL"), "bad", False),
+        (html_page(400), "transient", True),
         (Answer(405), "transient", True),
         (Answer(406, "", {"Retry-After": "900"}), "throttled", False),
     ],
