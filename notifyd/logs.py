@@ -30,10 +30,12 @@ def configure(level: str) -> None:
         )
     else:
         processors.append(_as_json)
+    stderr = _Stderr()
+    gathering = _Gathering(stderr)
     structlog.configure(
         processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *names: _Gathering() if "deliveries" in names else _Stderr(),
+        logger_factory=lambda *names: gathering if "deliveries" in names else stderr,
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_FromLibraries()], force=True)
@@ -42,11 +44,22 @@ def configure(level: str) -> None:
 class _Stderr:
     """A log that cannot be written, on a full disk or into a closed pipe, must not stop the mail."""
 
-    def write(self, line: str | bytes) -> None:
-        text = _as_bytes(line) + b"\n"
+    def __init__(self) -> None:
+        self.unwritten: list[bytes] = []
+
+    def add(self, line: str | bytes) -> None:
+        self.unwritten.append((line.encode(errors="replace") if isinstance(line, str) else line) + b"\n")
+
+    def flush(self) -> None:
+        lines, self.unwritten = self.unwritten, []
+        text = b"".join(lines)
         with suppress(OSError):
             while text:
                 text = text[os.write(2, text) :]
+
+    def write(self, line: str | bytes) -> None:
+        self.add(line)
+        self.flush()
 
     debug = info = warning = error = exception = write
 
@@ -54,23 +67,15 @@ class _Stderr:
 class _Gathering:
     """For lines that come by the thousand: those of one turn of the event loop share a system call."""
 
-    def __init__(self) -> None:
-        self._lines: list[bytes] = []
+    def __init__(self, stderr: _Stderr) -> None:
+        self._stderr = stderr
 
     def write(self, line: str | bytes) -> None:
-        if not self._lines:
-            asyncio.get_running_loop().call_soon(self._flush)
-        self._lines.append(_as_bytes(line))
-
-    def _flush(self) -> None:
-        lines, self._lines = self._lines, []
-        _Stderr().write(b"\n".join(lines))
+        if not self._stderr.unwritten:
+            asyncio.get_running_loop().call_soon(self._stderr.flush)
+        self._stderr.add(line)
 
     info = warning = write
-
-
-def _as_bytes(line: str | bytes) -> bytes:
-    return line.encode(errors="replace") if isinstance(line, str) else line
 
 
 def _add_level_and_time(logger: object, method: str, event: Any) -> Any:
