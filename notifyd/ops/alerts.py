@@ -76,7 +76,7 @@ class Alerts:
             )
             # Dead letters that nobody clears are an old matter: after a day, new ones are a new incident.
             told = incidents.get(DEAD_LETTERS, {})
-            if told.get("open") and dead_ever > told["dead_ever"] and now > told["at"] + DAY:
+            if told.get("open") and dead_ever > told["count"] and now > told["at"] + DAY:
                 told["open"] = False
 
         for name in [*troubles, *(name for name in incidents if name not in troubles)]:
@@ -142,7 +142,7 @@ class Alerts:
         incidents = await state.get(tx, "incidents", {})
         if incidents.get(name, {"at": 0})["at"] != known_at:
             return
-        incidents[name] = {"open": bool(trouble), "at": self._core.clock.now(), "dead_ever": dead_ever}
+        incidents[name] = {"open": bool(trouble), "at": self._core.clock.now(), "count": dead_ever}
         await state.put(tx, "incidents", incidents)
         if trouble is None and name in (f"provider {gate}" for gate in self._dispatcher.gates):
             trouble = Trouble(f"{name} is back", "Its breaker has closed.")
