@@ -15,12 +15,13 @@ from statistics import median
 from bench.daemon import NOTIFYD, Daemon, notifyd, smtp_provider, user
 from bench.peers import postfix
 from bench.processes import PATIENCE, running, wait_for_count
-from bench.report import Report, Target, progress, ratios
+from bench.report import NO_TARGET, Report, Target, progress, ratios
 from bench.rig import Broken, Options
 from bench.sinks import smtp_sink
 from bench.urgent import trickle
 
 LIMITED_RATE = 200
+FILLS_PAGE_CACHE = 50_000  # mails; until then, memory grows toward that fixed size
 PROGRESS_EVERY = 10  # seconds
 POSTFIX_MAILS_PER_SECOND = 1000  # sizes its run; a Postfix with a longer queue is no faster
 
@@ -183,7 +184,8 @@ def run(options: Options, report: Report) -> None:
             report.figure(f"{on} {kind} memory at {early(options.users):,} delivered", first, "MB", bound)
             report.figure(f"{on} {kind} memory at the end", last, "MB", bound)
         growth = ratios(found["peak"], found["early peak"])
-        report.figure(f"{on} the later peak over the earlier", growth, "x", Target(1.1, at_most=True))
+        flat = Target(1.1, at_most=True) if early(options.users) >= FILLS_PAGE_CACHE else NO_TARGET
+        report.figure(f"{on} the later peak over the earlier", growth, "x", flat)
         report.figure(f"{on} last tenth's rate over the first's", found["evenness"], "x", Target(0.8))
         report.figure(f"{on} the machine's own speed, the same way", found["drift"], "x")
         report.figure(f"{on} share used of a `rate` of {LIMITED_RATE}/s", found["used"], "x", Target(0.9))
