@@ -54,6 +54,7 @@ class Express:
             await asyncio.wait(self.answering, timeout=within)
 
 
+@lru_cache(maxsize=64)  # most callers send the same few again and again
 def read_head(head: bytes) -> tuple[int, str, str | None] | None:
     """The body's length, the API key and the idempotency key; or None unless all about it is ordinary."""
     if not (head.startswith(_START) and _HEADERS.fullmatch(head, len(_START))):
@@ -83,8 +84,6 @@ class _Connection(asyncio.Protocol):
         self._is_answering = False
         self._used_at = self._loop.time()
         self._body_timer: asyncio.TimerHandle | None = None
-        self._last_head = b""  # most callers send the same one again and again
-        self._last_read: tuple[int, str, str | None] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -112,11 +111,9 @@ class _Connection(asyncio.Protocol):
         if self._services.stopping.is_set():
             return self._hand_over()
         head_end = self._unread.find(b"\r\n\r\n", 0, LONGEST_HEAD) + 2
-        if (head := self._unread[:head_end]) != self._last_head:
-            self._last_head, self._last_read = head, read_head(head)
-        if self._last_read is None:
+        if not (head := read_head(self._unread[:head_end])):
             return self._hand_over()
-        length, key, idempotency_key = self._last_read
+        length, key, idempotency_key = head
         caller, body = self._services.keys.owner(key), self._unread[head_end + 2 :]
         if not (caller and caller.may("send")) or len(body) > length:
             return self._hand_over()
