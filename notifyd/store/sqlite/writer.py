@@ -10,8 +10,8 @@ from notifyd.store.sqlite.session import SqliteTransaction, TooSlow, in_step, is
 from notifyd.store.sqlite.sync_thread import SyncThread
 from notifyd.store.writer import Job, Rank, Writer
 
-GROUP_SECONDS = 0.015  # a group's statements hold the event loop, so it stops taking jobs after this long
-MOST_IN_STEP = 50
+GROUP_SECONDS = 0.01  # a group's statements hold the event loop, so it stops taking jobs after this long
+MOST_IN_STEP = 32
 NEVER_SPLIT = 16  # so few jobs of one rank all go in one group
 # Jobs in step end together, so a few heavy ones would hold the loop for the sum of their times.
 LONGEST_WAVE = 0.03
