@@ -4,13 +4,14 @@ import asyncio
 import sqlite3
 import stat
 import subprocess
+from collections import Counter
 from contextlib import closing
 from functools import partial
 
 import pytest
 
 from notifyd.errors import StartError
-from notifyd.store import Rank
+from notifyd.store import Rank, counters
 from notifyd.store.sqlite import writer as sqlite_writer
 from tests.clock import JumpingClock
 from tests.engine.by_hand import open_outbox
@@ -261,3 +262,33 @@ async def test_other_work_gives_way_to_the_steps_of_an_urgent_message_but_is_not
             await db.write(partial(note, "urgent"), Rank.URGENT)
         await other
     assert ran == ["urgent"] * 4 + ["other", "urgent"]
+
+
+@pytest.mark.parametrize("may_run_twice", [True, False])
+async def test_a_job_that_fails_half_way_through_a_wave_costs_the_rest_of_its_group_nothing(
+    tmp_path, monkeypatch, may_run_twice
+):
+    monkeypatch.setattr(sqlite_writer, "GROUP_SECONDS", 60)
+    async with open_outbox(tmp_path, JumpingClock()) as outbox:
+        db, runs, told = outbox.core.db, Counter(), []
+
+        async def add(name, tx):
+            runs[name] += 1
+            await tx.execute("INSERT INTO users (id) VALUES (?)", (name,))
+            tx.count("test", "added")
+            tx.after_commit(partial(told.append, name))
+            if name == "bad":
+                raise ValueError
+            return name
+
+        first, *results = await asyncio.gather(
+            db.write(partial(add, "first"), Rank.CONSENT, [0] if may_run_twice else None),
+            *(db.write(partial(add, name), Rank.DISPATCH, [hash(name)]) for name in ("a", "b")),
+            *(db.write(partial(add, name), Rank.NORMAL, [hash(name)]) for name in ("c", "bad", "d")),
+            return_exceptions=True,
+        )
+        stored = [name for (name,) in await db.lookups.all("SELECT id FROM users ORDER BY rowid")]
+        assert await counters.of(db.lookups, "test") == {"added": 5}
+    assert isinstance(results.pop(3), ValueError)
+    assert [first, *results] == stored == told == ["first", "a", "b", "c", "d"]
+    assert runs["first"] == 1 + may_run_twice

@@ -4,7 +4,8 @@ import asyncio
 import sqlite3
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from notifyd.store.sqlite.session import SqliteTransaction, TooSlow, in_step, is_fatal
 from notifyd.store.sqlite.sync_thread import SyncThread
@@ -92,48 +93,72 @@ class SqliteWriter(Writer):
         # one's requests to read while the other's commit is on its way to the disk.
         full_at = before + max((len(waiting) + self._last_taken[rank] + 1) // 2, NEVER_SPLIT)
         while waiting and len(group) < full_at and (len(group) == before or time.monotonic() < deadline):
-            group += (wave := _take_wave(waiting, min(full_at - len(group), MOST_IN_STEP)))
+            wave = _take_wave(waiting, min(full_at - len(group), MOST_IN_STEP))
+            group += wave
             if len(wave) == 1:
                 await self._run_alone(wave[0])
-            elif not self._run_in_step(wave):
+            elif not self._run_or_undo(wave, group):
                 del group[-len(wave) :]
                 for job in reversed(wave):
                     job.recipients = None  # so that it runs alone
                     waiting.appendleft(job)
+                if not self._connection.in_transaction:
+                    await self._start_again(group)
         self._last_taken[rank] = len(group) - before
+
+    def _run_or_undo(self, wave: list[Job], group: list[Job]) -> bool:
+        """A savepoint copies each page that changes under it, at a tenth of a wave's time.
+
+        So if the whole group may safely run twice, there is none, and a failure undoes the transaction.
+        """
+        if all(job.recipients is not None for job in group):
+            if not (has_run := self._run_in_step(wave)):
+                self._connection.rollback()
+            return has_run
+        with self._savepoint():
+            if not (has_run := self._run_in_step(wave)):
+                self._connection.execute("ROLLBACK TO jobs")
+        return has_run
+
+    async def _start_again(self, group: list[Job]) -> None:
+        await self._begin()
+        for job in group:
+            job.transaction = job.error = None
+            await self._run_alone(job)
 
     async def _run_alone(self, job: Job) -> None:
         tx = SqliteTransaction(self._connection)
-        self._connection.execute("SAVEPOINT jobs")
-        try:
-            job.result, job.transaction = await job.work(tx), tx
-        except Exception as error:
-            if is_fatal(error):
-                raise
-            job.error = error
-            self._connection.execute("ROLLBACK TO jobs")
-        self._connection.execute("RELEASE jobs")
+        with self._savepoint():
+            try:
+                job.result, job.transaction = await job.work(tx), tx
+            except Exception as error:
+                if is_fatal(error):
+                    raise
+                job.error = error
+                self._connection.execute("ROLLBACK TO jobs")
 
     def _run_in_step(self, wave: list[Job]) -> bool:
-        """False, with all of it undone, if the jobs are slow, or one fails after it has written."""
+        """False, and all of it must be undone, if the jobs are slow, or one fails after it has written."""
         shares = [SqliteTransaction(self._connection, is_in_step=True) for _ in wave]
-        self._connection.execute("SAVEPOINT jobs")
+        parts = [job.work(tx) for job, tx in zip(wave, shares, strict=True)]
         try:
-            parts = [job.work(tx) for job, tx in zip(wave, shares, strict=True)]
             outcomes = list(zip(wave, shares, in_step(self._connection, parts, LONGEST_WAVE), strict=True))
-            is_whole = not any(isinstance(result, Exception) and tx.has_written for _, tx, result in outcomes)
         except TooSlow:
-            is_whole = False
-        if is_whole:
-            for job, tx, result in outcomes:
-                if isinstance(result, Exception):
-                    job.error = result
-                else:
-                    job.transaction, job.result = tx, result
-        else:
-            self._connection.execute("ROLLBACK TO jobs")
+            return False
+        if any(isinstance(result, Exception) and tx.has_written for _, tx, result in outcomes):
+            return False
+        for job, tx, result in outcomes:
+            if isinstance(result, Exception):
+                job.error = result
+            else:
+                job.transaction, job.result = tx, result
+        return True
+
+    @contextmanager
+    def _savepoint(self) -> Iterator[None]:
+        self._connection.execute("SAVEPOINT jobs")
+        yield
         self._connection.execute("RELEASE jobs")
-        return is_whole
 
     def _rebuild_if_small(self) -> None:
         """As SQLite moves rows between pages it can leave old copies in unused space, which no deletion zeroes."""
