@@ -11,7 +11,7 @@ from bench.rig import Options
 from bench.sinks import HttpSink, nginx
 from bench.urgent import trickle
 
-RATE = 50
+RATE = 40
 OFFERED = 50 * RATE
 BATCHES_A_SECOND = 25
 
