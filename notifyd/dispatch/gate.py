@@ -148,7 +148,10 @@ class Gate:
 
     def _lend_token(self, permit: Permit) -> None:
         self._connecting.pop(permit).cancel()
-        permit.is_lent, permit.is_forfeit = True, self._allowance is not None
+        permit.is_lent = True
+        if self._allowance:  # it cannot be taken back later, since the other nodes' calls go on
+            self._allowance.change(+1)
+            permit.is_forfeit = True
         self._unspent -= 1
         self._hand_out()
 
