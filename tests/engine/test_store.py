@@ -10,7 +10,7 @@ from functools import partial
 
 import pytest
 
-from notifyd.errors import StartError
+from notifyd.errors import Refusal, StartError
 from notifyd.store import Rank, counters
 from notifyd.store.sqlite import writer as sqlite_writer
 from tests.clock import JumpingClock
@@ -35,6 +35,11 @@ pytestmark = pytest.mark.sqlite_only
 def run_sql(path, script):
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(script)
+
+
+def pragma(notifyd, text):
+    """In a job, since at any other time the writer's connection may be in a commit on another thread."""
+    return notifyd.daemon.services.core.db.write(lambda tx: tx.all(f"PRAGMA {text}"))
 
 
 def newer(path):
@@ -105,9 +110,8 @@ async def test_a_second_daemon_on_the_same_data_is_refused_and_the_first_goes_on
 async def test_commits_are_synced_to_files_that_only_the_daemon_reads(start):
     notifyd = await start()
     await notifyd.send("a@example.com")
-    connection, _ = connections(notifyd)
-    pragmas = [connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("journal_mode", "synchronous")]
-    assert pragmas == ["wal", 2]
+    assert await pragma(notifyd, "journal_mode") == [("wal",)]
+    assert await pragma(notifyd, "synchronous") == [(2,)]
     assert {stat.S_IMODE(path.stat().st_mode) for path in database_path(notifyd).parent.glob("*.db*")} == {
         0o600
     }
@@ -182,11 +186,10 @@ async def test_a_locked_database_gives_503_and_loses_no_result(engine, primary, 
 
 async def test_a_full_database_gives_503_and_recovers(start):
     notifyd = await start()
-    connection, _ = connections(notifyd)
-    connection.execute("PRAGMA max_page_count = 1")  # no more than it has
+    await pragma(notifyd, "max_page_count = 1")  # no more than it has
     for big in ({"content": {"body": "x" * 500_000}}, {"attachments": [attachment(bytes(500_000))]}):
         assert_problem(await notifyd.try_send("a@example.com", **big), 503, "unavailable")
-    connection.execute("PRAGMA max_page_count = 1000000")
+    await pragma(notifyd, "max_page_count = 1000000")
     await notifyd.send("a@example.com", content={"body": "x" * 500_000})
     await notifyd.wait_for_counts(sent=1)
     assert rows(notifyd, "PRAGMA integrity_check") == [("ok",)]
@@ -292,3 +295,38 @@ async def test_a_job_that_fails_half_way_through_a_wave_costs_the_rest_of_its_gr
     assert isinstance(results.pop(3), ValueError)
     assert [first, *results] == stored == told == ["first", "a", "b", "c", "d"]
     assert runs["first"] == 1 + may_run_twice
+
+
+@pytest.mark.parametrize("may_run_twice", [True, False])
+@pytest.mark.parametrize("way", ["all", "execute", "execute_many"])
+async def test_a_wave_in_which_sqlite_runs_out_of_memory_is_refused_whole(
+    tmp_path, monkeypatch, way, may_run_twice
+):
+    monkeypatch.setattr(sqlite_writer, "GROUP_SECONDS", 60)
+    async with open_outbox(tmp_path, JumpingClock()) as outbox:
+        db = outbox.core.db
+
+        def allocate():
+            raise MemoryError  # SQLite takes it for its own, and undoes the transaction
+
+        def add(name, tx):
+            return tx.execute("INSERT INTO users (id) VALUES (?)", (name,))
+
+        async def hog(tx):
+            tx.connection.create_function("allocate", 0, allocate)
+            if way == "all":
+                await tx.all("SELECT allocate() FROM users")
+            else:
+                sql = "INSERT INTO secrets VALUES ('x', allocate())"
+                await (tx.execute(sql) if way == "execute" else tx.execute_many(sql, [()]))
+
+        results = await asyncio.gather(
+            db.write(partial(add, "first"), Rank.CONSENT, [0] if may_run_twice else None),
+            db.write(partial(add, "a"), recipients=[1]),
+            db.write(hog, recipients=[2]),
+            db.write(partial(add, "b"), recipients=[3]),
+            return_exceptions=True,
+        )
+        await db.write(partial(add, "later"))
+        assert [type(result) for result in results] == [Refusal] * 4
+        assert await db.lookups.all("SELECT id FROM users") == [("later",)]

@@ -103,7 +103,7 @@ def in_step(
                 except StopIteration as done:
                     results[number] = done.value
                 except Exception as error:
-                    results[number] = _unless_fatal(error)
+                    results[number] = _unless_fatal(connection, error)
                 # The second clock costs a system call, but is not fooled by a busy machine.
                 if monotonic() > give_up_at and thread_time() - cpu_before > most_seconds:
                     raise TooSlow
@@ -112,15 +112,15 @@ def in_step(
                 try:
                     answers.append((number, read(execute(sql, params))))
                 except Exception as error:
-                    answers.append((number, _unless_fatal(error)))
+                    answers.append((number, _unless_fatal(connection, error)))
     finally:
         for runner in runners:
             runner.close()
     return results
 
 
-def _unless_fatal(error: Exception) -> Exception:
-    if is_fatal(error):
+def _unless_fatal(connection: sqlite3.Connection, error: Exception) -> Exception:
+    if is_fatal(connection, error):
         raise error
     return error
 
@@ -129,6 +129,6 @@ class TooSlow(Exception):
     """The parts were stopped half-way."""
 
 
-def is_fatal(error: Exception) -> bool:
-    """A full or failing disk may have undone the whole transaction."""
-    return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
+def is_fatal(connection: sqlite3.Connection, error: Exception) -> bool:
+    """A full or failing disk, or a lack of memory, can undo the whole transaction."""
+    return not connection.in_transaction or type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)

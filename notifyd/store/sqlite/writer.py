@@ -50,10 +50,10 @@ class SqliteWriter(Writer):
                 self._set_fault(None)
             else:
                 self._connection.commit()
-        except sqlite3.Error as error:
+        except Exception as error:
             with suppress(sqlite3.Error):
                 self._connection.rollback()
-            self._fail(group or self._take_all(), str(error))
+            self._fail(group or self._take_all(), str(error) or type(error).__name__)
             await asyncio.sleep(0)
             return
         if any(job.transaction and job.transaction.erased for job in group):
@@ -109,7 +109,7 @@ class SqliteWriter(Writer):
     def _run_or_undo(self, wave: list[Job], group: list[Job]) -> bool:
         """A savepoint copies each page that changes under it, at a tenth of a wave's time.
 
-        So if the whole group may safely run twice, there is none, and a failure undoes the transaction.
+        So if the whole group may safely run again, there is none, and a failure undoes the transaction.
         """
         if all(job.recipients is not None for job in group):
             if not (has_run := self._run_in_step(wave)):
@@ -132,7 +132,7 @@ class SqliteWriter(Writer):
             try:
                 job.result, job.transaction = await job.work(tx), tx
             except Exception as error:
-                if is_fatal(error):
+                if is_fatal(self._connection, error):
                     raise
                 job.error = error
                 self._connection.execute("ROLLBACK TO jobs")
