@@ -49,8 +49,8 @@ class Allowance:
         self._on_grant = on_grant
         self._on_obstacle = on_obstacle
         self._grants: deque[Grant] = deque()  # the latest, and those shortly before it
-        self._left = 0
-        self._unused = 0
+        self._left = 0  # of the latest grant
+        self._unused = 0  # of earlier ones: they go back to the quotas, but not to the bucket
         self._good_until = 0.0
         self._late_call_at = -math.inf
         self._full: dict[Priority, Obstacle] = {}
@@ -70,9 +70,16 @@ class Allowance:
     def has_one(self, now: float) -> bool:
         return self._left > 0 and now < self._good_until
 
-    def change(self, calls: int) -> None:
-        self._left += calls
-        if calls > 0 and self._full:  # those who were turned away may have room after all
+    def take_one(self) -> None:
+        self._left -= 1
+
+    def give_back(self, taken_at: float) -> None:
+        """An earlier grant's token may have been refilled since, and would be spent on top of the burst."""
+        if self._grants and taken_at < self._grants[-1].at:
+            self._unused += 1
+        else:
+            self._left += 1
+        if self._full:  # those who were turned away may have room after all
             asyncio.get_running_loop().call_soon(self._on_obstacle)
 
     def spend(self, now: float) -> None:
@@ -94,21 +101,23 @@ class Allowance:
         clock = self._core.clock
         self._hurry.clear()
         # They are forgotten first, so that a commit whose result is unknown cannot give them back twice.
-        unused, self._unused, self._left = self._unused + self._left, 0, 0
+        left, unused = self._left, self._unused + self._left
+        self._left = self._unused = 0
         try:
             grant, again_at = await self._cluster.aside(
-                self._name, partial(self._take, priority, calls, bucket, quotas, unused)
+                self._name, partial(self._take, priority, calls, bucket, quotas, left, unused)
             )
         except Refusal:
             grant, again_at = Grant(), clock.now() + PAUSE_AFTER_FAULT
-        self._unused, self._left = self._left, grant.calls  # some may have come back meanwhile
         self._good_until = clock.now() + GRANT_LASTS if grant.calls else 0
         if grant.calls:
+            self._unused += self._left  # some may have come back meanwhile
+            self._left = grant.calls
             self._grants.append(grant)
             while self._grants[0].at < grant.at - HELD_AT_MOST:
                 self._grants.popleft()
         is_full = self.obstacle(priority, clock.now())
-        if not (grant.calls or is_full or self._unused):
+        if not (grant.calls or is_full or self._left > 0 or self._unused):
             await clock.wait(self._hurry, again_at)
         self._asking = None
         (self._on_obstacle if is_full else self._on_grant)()
@@ -119,6 +128,7 @@ class Allowance:
         calls: int,
         bucket: TokenBucket | None,
         quotas: list[Rate],
+        left: int,
         unused: int,
         tx: Transaction,
     ) -> tuple[Grant, float]:
@@ -139,19 +149,19 @@ class Allowance:
                         "quota", self._name, f"its quota of {quota} is used up", until
                     )
         if bucket and calls > 0:
-            calls, again_at = await self._take_tokens(tx, priority, calls, bucket, unused, now)
+            calls, again_at = await self._take_tokens(tx, priority, calls, bucket, left, now)
         if calls > 0 and quotas:
             await provider_calls.record(tx, self._name, self._slot_of(now), now, calls)
         return Grant(max(calls, 0), now), again_at
 
     async def _take_tokens(
-        self, tx: Transaction, priority: Priority, calls: int, bucket: TokenBucket, unused: int, now: float
+        self, tx: Transaction, priority: Priority, calls: int, bucket: TokenBucket, left: int, now: float
     ) -> tuple[int, float]:
         key, per_second = f"bucket {self._name}", bucket.rate.per_second
         level, updated_at, taken_at, kept_until = await state.get(tx, key, [bucket.capacity, now, 0, 0])
         # Once another node has taken tokens, those from before would be spent on top of them.
         if self._grants and taken_at == self._grants[-1].at:
-            level += min(unused, self._grants[-1].calls)
+            level += min(left, self._grants[-1].calls)
         level = min(bucket.capacity, level + max(now - updated_at, 0) * per_second)
         level = min(level, max(now - self._late_call_at, 0) * per_second)
         calls = min(calls, int(level)) if priority == "high" or now >= kept_until else 0

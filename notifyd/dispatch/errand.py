@@ -118,8 +118,7 @@ class Errand:
         began_at, self.has_permit = self._core.clock.now(), True
         try:
             self._core.db.room.require_for_sending()
-            if not self._has_lost_token:  # once only, since a provider may connect anew each time
-                gate.start_connecting(permit)
+            gate.start_connecting(permit, self._has_lost_token)
             try:
                 async with gate.provider.connection(self._candidate.address) as send:
                     if not gate.end_connecting(permit):

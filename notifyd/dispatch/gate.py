@@ -55,7 +55,7 @@ class Gate:
         self._healths: dict[str | None, Health] = {}
         self._waiting: dict[Priority, deque[Permit]] = {priority: deque() for priority in PRIORITIES}
         self._unspent = 0
-        self._connecting: dict[Permit, asyncio.TimerHandle] = {}
+        self._connecting: dict[Permit, asyncio.TimerHandle | None] = {}
         self._not_urgent = 0
         self._last_call_at: float | None = None
         self._timer: Timer | None = None
@@ -140,17 +140,22 @@ class Gate:
             permit.waited_for = None if permit.answer.done() else self.held_by
         return permit
 
-    def start_connecting(self, permit: Permit) -> None:
-        """A connect may hang, so its token goes to others if it is slow, or as soon as `high` needs one."""
+    def start_connecting(self, permit: Permit, has_lent_before: bool) -> None:
+        """A connect may hang, so its token goes to others if it is slow, or as soon as `high` needs one.
+
+        A message lends to any but `high` only once, or one whose every connect is slow might never leave.
+        """
         if self.bucket:
-            loop = asyncio.get_running_loop()
-            self._connecting[permit] = loop.call_later(SLOW_CONNECT, self._lend_token, permit)
+            later = asyncio.get_running_loop().call_later
+            timer = None if has_lent_before else later(SLOW_CONNECT, self._lend_token, permit)
+            self._connecting[permit] = timer
 
     def _lend_token(self, permit: Permit) -> None:
-        self._connecting.pop(permit).cancel()
+        if timer := self._connecting.pop(permit):
+            timer.cancel()
         permit.is_lent = True
         if self._allowance:  # it cannot be taken back later, since the other nodes' calls go on
-            self._allowance.change(+1)
+            self._allowance.give_back(permit.granted_at)
             permit.is_forfeit = True
         self._unspent -= 1
         self._hand_out()
@@ -187,7 +192,7 @@ class Gate:
             self.end_connecting(permit)
             self._unspent -= 1
             if self._allowance and not permit.is_forfeit:
-                self._allowance.change(+1)
+                self._allowance.give_back(permit.granted_at)
         if permit.is_trial:
             permit.health.trial_under_way = False
         if permit.is_trial or (self.quotas and self._is_nearly_full()):
@@ -307,7 +312,7 @@ class Gate:
 
     def _grant(self, permit: Permit) -> None:
         if self._allowance:
-            self._allowance.change(-1)
+            self._allowance.take_one()
         permit.granted_at = self._clock.now()
         self.under_way += 1
         self._unspent += 1

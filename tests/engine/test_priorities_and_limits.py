@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from notifyd.dispatch import gate
-from notifyd.providers import http_pool
+from notifyd.providers import http_connection, http_pool
 from tests.engine.helpers import DAY, HOUR, PHONE, delivery_of, send_many, step_until
 from tests.harness import eventually
 
@@ -67,6 +67,35 @@ async def test_a_slow_connect_lends_its_token_and_the_rate_still_holds(
     await notifyd.wait_for(slow, "sent", attempts=1)
     assert primary.subjects == ["other", "slow"]
     assert primary.calls[1].at - primary.calls[0].at > HOUR
+
+
+async def test_high_takes_the_token_of_a_message_whose_second_connect_hangs_too(
+    engine, primary, clock, monkeypatch
+):
+    notifyd = await engine({"rate": "1/h"})
+    held, opened, connect = [], [], http_pool.start_connection
+
+    async def every_other_hangs(*args, **options):
+        if len(opened) % 2 == 0 and (not held or held[-1].is_set()):
+            held.append(asyncio.Event())
+            await held[-1].wait()
+        opened.append(await connect(*args, **options))
+        return opened[-1]
+
+    monkeypatch.setattr(http_pool, "start_connection", every_other_hangs)
+    monkeypatch.setattr(http_connection, "LONGEST_IDLE", 0.05)
+    slow = await notifyd.send("slow@example.com", "slow", priority="low")
+    for turn in (1, 2):
+        await eventually(lambda turn=turn: len(held) == turn)
+        await notifyd.wait_for(await notifyd.send("a@example.com", f"code {turn}", priority="high"), "sent")
+        held[-1].set()
+        await eventually(lambda turn=turn: len(opened) == 2 * turn)
+        await eventually(lambda: all(sock.fileno() == -1 for sock in opened))  # closed as idle
+        clock.advance(HOUR + 1)
+    await eventually(lambda: len(held) == 3)
+    held[-1].set()
+    await notifyd.wait_for(slow, "sent", attempts=1)
+    assert primary.subjects == ["code 1", "code 2", "slow"]
 
 
 async def test_high_has_an_smtp_connection_kept_for_it(start, smtp):

@@ -4,6 +4,8 @@ import asyncio
 import random
 from collections import Counter
 
+import pytest
+
 from notifyd.dispatch import allowance
 from notifyd.store import Rank, choices, state
 from notifyd.store.postgres import cluster
@@ -169,6 +171,19 @@ async def test_calls_held_up_by_a_stall_do_not_leave_on_top_of_a_fresh_burst(nod
     await vendor.called(3)
     await heartbeats(nodes[0], 3)
     assert len(vendor.calls) <= 4
+
+
+async def test_a_token_given_back_late_is_not_spent_on_top_of_a_fresh_burst(node, vendor, clock):
+    notifyd = await node(provider={"rate": "1/h", "burst": 4})
+    gate = notifyd.daemon.services.dispatcher.gates["mail"]
+    held = gate.line_up("normal", gate.health(), clock.now())
+    assert await held.answer
+    clock.advance(5 * HOUR)  # the shared bucket is full again
+    await notifyd.wait_for(await notifyd.send("a@example.com"), "sent")
+    gate.release(held)
+    await notifyd.wait_for(await notifyd.send("b@example.com"), "sent")
+    level, *_ = await state.get(core_of(notifyd).db.lookups, "bucket mail")
+    assert level == pytest.approx(gate.bucket.capacity - 2, abs=0.1)
 
 
 async def test_a_quota_is_shared_and_its_last_tenth_is_kept_for_high(node, vendor, clock):
