@@ -70,7 +70,7 @@ DRAMATIQ = Queue(
     "Dramatiq + Redis",
     "with_dramatiq",
     _dramatiq,
-    (Workers(1, 8, 4), Workers(1, 16, 32), Workers(2, 8, 8), Workers(2, 8, 32), Workers(2, 16, 32)),
+    (Workers(1, 16, 32), Workers(2, 2, 8), Workers(2, 8, 8), Workers(2, 8, 32), Workers(2, 16, 32)),
     CALLERS,
 )
 # One thread enqueues, since SQLite has one writer at a time.
