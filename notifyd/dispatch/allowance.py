@@ -65,7 +65,10 @@ class Allowance:
 
     def obstacle(self, priority: Priority, now: float) -> Obstacle | None:
         full = self._full.get(priority)
-        return full if full and now < full.until and not (self._left > 0 or self._unused) else None
+        return full if full and now < full.until and not self._has_any_to_return() else None
+
+    def _has_any_to_return(self) -> bool:
+        return self._left > 0 or bool(self._unused)
 
     def has_one(self, now: float) -> bool:
         return self._left > 0 and now < self._good_until
@@ -117,7 +120,7 @@ class Allowance:
             while self._grants[0].at < grant.at - HELD_AT_MOST:
                 self._grants.popleft()
         is_full = self.obstacle(priority, clock.now())
-        if not (grant.calls or is_full or self._left > 0 or self._unused):
+        if not (grant.calls or is_full or self._has_any_to_return()):
             await clock.wait(self._hurry, again_at)
         self._asking = None
         (self._on_obstacle if is_full else self._on_grant)()
