@@ -122,6 +122,11 @@ def test_it_installs_a_user_private_secrets_completions_and_units_that_verify(sy
     assert (result.code, result.out, result.err) == (0, "", "")
 
 
+def test_it_ships_the_configs_for_other_programs(system):
+    for name in ("nginx.conf", "Caddyfile", "alert-rules.yml", "alertmanager.yml"):
+        assert (system / "usr/share/notifyd" / name).read_text() == (REPO / "conf" / name).read_text()
+
+
 def test_a_running_daemon_is_restarted_by_an_upgrade_and_stopped_by_removal(system):
     (system / "run/systemd/system").mkdir(parents=True)
     for name in ("systemctl", "deb-systemd-invoke"):
